@@ -1,0 +1,126 @@
+// Package format turns records into the bytes of data files, and joins such files.
+//
+// Writing has two steps, so that a writer can hold thousands of unfinished
+// files cheaply: an Encoder turns each record into a row, which is plain bytes,
+// and Format.Write turns rows into a file.
+//
+// Invariants: the same rows, or the same parts, give the same bytes; a record
+// is either refused with a reason or has every field in its row; no rows make
+// a valid file.
+package format
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/parquet-go/parquet-go"
+)
+
+// The names of the formats.
+const (
+	JSONL   = "jsonl"
+	Text    = "text"
+	CSV     = "csv"
+	Parquet = "parquet"
+)
+
+// Config says what files look like. The zero value is uncompressed JSON Lines.
+type Config struct {
+	Format      string
+	Compression string
+	// Columns is what ParseColumns reads. Without any, a CSV or Parquet file has
+	// the column for extra fields alone.
+	Columns string
+	// KeepFormulas leaves CSV cells that a spreadsheet would run as they are.
+	KeepFormulas bool
+}
+
+// Format writes and joins the files of one Config. It is safe for concurrent use.
+type Format struct {
+	name         string
+	codec        *codec
+	columns      []Column
+	keepFormulas bool
+	header       []byte          // CSV
+	schema       *parquet.Schema // Parquet
+	empty        []byte
+}
+
+// New checks c and returns its Format.
+func New(c Config) (*Format, error) {
+	f := &Format{name: cmp.Or(c.Format, JSONL), keepFormulas: c.KeepFormulas}
+	var err error
+	if f.codec, err = newCodec(c.Compression); err != nil {
+		return nil, err
+	}
+	if f.columns, err = ParseColumns(c.Columns); err != nil {
+		return nil, err
+	}
+	switch f.name {
+	case JSONL, Text:
+		if c.Columns != "" {
+			return nil, errors.New("--columns needs --format csv or --format parquet")
+		}
+	case CSV:
+		f.header = csvHeader(f.columns, f.keepFormulas)
+	case Parquet:
+		f.schema = parquetSchema(f.columns)
+	default:
+		return nil, fmt.Errorf("unknown format %q: use jsonl, text, csv or parquet", c.Format)
+	}
+	var empty bytes.Buffer
+	if err := f.Write(&empty, nil); err != nil {
+		return nil, fmt.Errorf("make an empty %s file: %w", f.name, err)
+	}
+	f.empty = empty.Bytes()
+	return f, nil
+}
+
+// HasColumns reports whether files of the named format have columns.
+func HasColumns(format string) bool { return format == CSV || format == Parquet }
+
+// Suffix is the usual end of a file's name, such as ".jsonl.gz".
+func Suffix(format, compression string) string {
+	suffix := "." + cmp.Or(format, JSONL)
+	switch format {
+	case Parquet:
+		return suffix // compressed inside
+	case Text:
+		suffix = ".txt"
+	}
+	switch compression {
+	case Gzip:
+		suffix += ".gz"
+	case Zstd:
+		suffix += ".zst"
+	}
+	return suffix
+}
+
+// Empty returns a valid file with no records.
+func (f *Format) Empty() []byte { return bytes.Clone(f.empty) }
+
+// Concatenates reports whether joining files is putting their bytes end to
+// end, which a store can do on its own side.
+func (f *Format) Concatenates() bool { return !HasColumns(f.name) }
+
+// Write writes one file. Each block holds whole rows, as an Encoder of f made them.
+func (f *Format) Write(w io.Writer, blocks [][]byte) error {
+	if f.name == Parquet {
+		return f.writeParquet(w, blocks)
+	}
+	return f.codec.compress(w, func(w io.Writer) error {
+		if _, err := w.Write(f.header); err != nil {
+			return err
+		}
+		for _, block := range blocks {
+			if _, err := w.Write(block); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

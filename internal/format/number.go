@@ -1,0 +1,141 @@
+package format
+
+import (
+	"bytes"
+	"math/bits"
+)
+
+// maxExponent is far beyond any column's range, and keeps sums of exponents in an int.
+const maxExponent = 1 << 28
+
+// fixed is a decimal number times a power of ten, as a sign and a 128-bit
+// magnitude. Unlike a general decimal type, it is parsed with no allocation.
+type fixed struct {
+	negative bool
+	hi, lo   uint64
+}
+
+// parseFixed returns text times 10^scale, if that is a whole number of at most
+// precision digits. It never rounds. Precision is at most 38.
+func parseFixed(text []byte, precision, scale int) (fixed, bool) {
+	var f fixed
+	if len(text) > 0 && (text[0] == '-' || text[0] == '+') {
+		f.negative, text = text[0] == '-', text[1:]
+	}
+	whole, text := cutDigits(text)
+	var fraction []byte
+	if len(text) > 0 && text[0] == '.' {
+		fraction, text = cutDigits(text[1:])
+	}
+	if len(whole)+len(fraction) == 0 {
+		return f, false
+	}
+	if len(text) > 0 {
+		exponent, ok := parseExponent(text)
+		if !ok {
+			return f, false
+		}
+		scale += exponent
+	}
+
+	// Leave only the significant digits; scale becomes the zeros that follow them.
+	fraction = bytes.TrimRight(fraction, "0")
+	scale -= len(fraction)
+	if len(fraction) == 0 {
+		trimmed := bytes.TrimRight(whole, "0")
+		scale += len(whole) - len(trimmed)
+		whole = trimmed
+	}
+	if whole = bytes.TrimLeft(whole, "0"); len(whole) == 0 {
+		fraction = bytes.TrimLeft(fraction, "0")
+	}
+	digits := len(whole) + len(fraction)
+	if digits == 0 {
+		return fixed{}, true
+	}
+	if scale < 0 || digits+scale > precision {
+		return f, false
+	}
+	for _, c := range whole {
+		f.push(c - '0')
+	}
+	for _, c := range fraction {
+		f.push(c - '0')
+	}
+	for range scale {
+		f.push(0)
+	}
+	return f, true
+}
+
+func (f *fixed) push(digit byte) {
+	over, lo := bits.Mul64(f.lo, 10)
+	lo, carry := bits.Add64(lo, uint64(digit), 0)
+	f.hi, f.lo = f.hi*10+over+carry, lo
+}
+
+// signed returns f in two's complement.
+func (f fixed) signed() (hi, lo uint64) {
+	if !f.negative {
+		return f.hi, f.lo
+	}
+	lo, borrow := bits.Sub64(0, f.lo, 0)
+	hi, _ = bits.Sub64(0, f.hi, borrow)
+	return hi, lo
+}
+
+// append spells f with scale digits after the point.
+func (f fixed) append(dst []byte, scale int) []byte {
+	var buf [42]byte
+	i := len(buf)
+	for n := 0; n <= scale || f.hi|f.lo != 0; n++ {
+		if n == scale && n > 0 {
+			i--
+			buf[i] = '.'
+		}
+		var digit uint64
+		f.lo, digit = bits.Div64(f.hi%10, f.lo, 10)
+		f.hi /= 10
+		i--
+		buf[i] = '0' + byte(digit)
+	}
+	if f.negative {
+		dst = append(dst, '-')
+	}
+	return append(dst, buf[i:]...)
+}
+
+// parseInt reads a number that is whole and fits 64 bits, however it is spelled: 1e3, 7.0.
+func parseInt(text []byte) (fixed, bool) {
+	f, ok := parseFixed(text, 19, 0)
+	return f, ok && (f.lo < 1<<63 || f.negative && f.lo == 1<<63)
+}
+
+func cutDigits(text []byte) (digits, rest []byte) {
+	i := 0
+	for i < len(text) && text[i]-'0' <= 9 {
+		i++
+	}
+	return text[:i], text[i:]
+}
+
+// parseExponent reads all of text as "e-12".
+func parseExponent(text []byte) (int, bool) {
+	if len(text) < 2 || text[0]|0x20 != 'e' {
+		return 0, false
+	}
+	text = text[1:]
+	sign := 1
+	if text[0] == '-' {
+		sign = -1
+	}
+	if text[0] == '-' || text[0] == '+' {
+		text = text[1:]
+	}
+	digits, rest := cutDigits(text)
+	var n int64
+	for _, c := range digits {
+		n = min(n*10+int64(c-'0'), maxExponent)
+	}
+	return sign * int(n), len(digits) > 0 && len(rest) == 0
+}
