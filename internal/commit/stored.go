@@ -1,0 +1,95 @@
+package commit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// Version is the version of every format in this package.
+const Version = 1
+
+// FormatError says that something stored is damaged or was written by a newer
+// Millrace. Trying again does not help.
+type FormatError struct {
+	// What is the kind of thing: "plan", "manifest", ...
+	What string
+	// Newer is the version found, if that is the trouble; else Err says what is.
+	Newer int
+	Err   error
+}
+
+func (e *FormatError) Error() string {
+	if e.Newer != 0 {
+		return fmt.Sprintf("the %s has version %d, and this build reads up to version %d: upgrade Millrace", e.What, e.Newer, Version)
+	}
+	return fmt.Sprintf("the %s is damaged: %v", e.What, e.Err)
+}
+
+func (e *FormatError) Unwrap() error { return e.Err }
+
+func damaged(what string, err error) error { return &FormatError{What: what, Err: err} }
+
+// checkVersion looks at the version alone, since a newer format may give any
+// other field another type.
+func checkVersion(what string, data []byte) error {
+	var head struct {
+		V int `json:"v"`
+	}
+	switch err := json.Unmarshal(data, &head); {
+	case err != nil:
+		return damaged(what, err)
+	case head.V > Version:
+		return &FormatError{What: what, Newer: head.V}
+	case head.V < 1:
+		return damaged(what, errors.New("it has no version"))
+	}
+	return nil
+}
+
+// marshal encodes one of this package's types. They hold only strings,
+// integers and booleans, so a failure is a bug.
+func marshal[T any](v T) []byte {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(v); err != nil {
+		panic(fmt.Sprintf("encoding a %T: %v", v, err))
+	}
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
+}
+
+const checksumField = `,"checksum":"`
+
+// seal encodes v as a JSON object whose last member is the SHA-256 of all the
+// bytes before that member.
+func seal[T any](v T) []byte {
+	data := marshal(v)
+	data = data[:len(data)-1]
+	return append(data, checksumField+Checksum(data)+"\"}\n"...)
+}
+
+// unseal is the inverse of seal.
+func unseal[T any](what string, data []byte) (*T, error) {
+	if err := checkVersion(what, data); err != nil {
+		return nil, err
+	}
+	at := bytes.LastIndex(data, []byte(checksumField))
+	if at < 0 || string(bytes.TrimSpace(data[at:])) != checksumField+Checksum(data[:at])+`"}` {
+		return nil, damaged(what, errors.New("its checksum does not match its content"))
+	}
+	v := new(T)
+	if err := json.Unmarshal(data, v); err != nil {
+		return nil, damaged(what, err)
+	}
+	return v, nil
+}
+
+// Checksum returns the SHA-256 of data as FileResults and manifests spell it.
+func Checksum(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
