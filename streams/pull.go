@@ -1,0 +1,131 @@
+package streams
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	pullMessages = 8192
+	pullBytes    = 2 << 20
+	pullExpiry   = 2 * time.Second
+	pullSilence  = pullExpiry + time.Second // with no word for so long, the consumer is taken for dead
+)
+
+// consumer is a throw-away pull consumer with one request open at a time, which
+// bounds its memory. It notices any dropped delivery by the consumer sequence.
+//
+// The client library's ordered consumer does the same job, but allocates several
+// times for each message and takes ten seconds to notice a dead server.
+type consumer struct {
+	stream   *Stream
+	name     string
+	sub      *nats.Subscription
+	inbox    chan *nats.Msg
+	maxBytes int
+
+	delivered       uint64
+	messages, bytes int // left in the open request
+}
+
+func (s *Stream) consume(ctx context.Context, from uint64, subjects []string) (*consumer, error) {
+	config := jetstream.ConsumerConfig{
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
+	}
+	if len(subjects) == 1 {
+		config.FilterSubject = subjects[0]
+	} else {
+		config.FilterSubjects = subjects
+	}
+	err := Retry(ctx, "opening a reader on stream "+s.name, func(ctx context.Context) error {
+		config.Name = "millrace_" + rand.Text() // a new name may be placed on a livelier server
+		_, err := s.js.CreateConsumer(ctx, s.name, config)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	conn := s.js.Conn()
+	c := &consumer{
+		stream: s, name: config.Name, inbox: make(chan *nats.Msg, pullMessages+8),
+		maxBytes: max(pullBytes, int(conn.MaxPayload())+64<<10),
+	}
+	if c.sub, err = conn.ChanSubscribe(conn.NewInbox(), c.inbox); err != nil {
+		return nil, fmt.Errorf("opening a reader on stream %s: %w", s.name, err)
+	}
+	c.pull()
+	return c, nil
+}
+
+// pull opens a request. One that is lost shows as silence.
+func (c *consumer) pull() {
+	c.messages, c.bytes = pullMessages, c.maxBytes
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, c.messages, c.bytes, pullExpiry)
+	_ = c.stream.js.Conn().PublishRequest(c.stream.apiSubject("CONSUMER.MSG.NEXT."+c.stream.name+"."+c.name), c.sub.Subject, request)
+}
+
+// close removes the consumer without waiting; one that is missed expires.
+func (c *consumer) close() {
+	_ = c.sub.Unsubscribe()
+	_ = c.stream.js.Conn().PublishRequest(c.stream.apiSubject("CONSUMER.DELETE."+c.stream.name+"."+c.name), c.sub.Subject, nil)
+}
+
+// drain appends first and whatever else has arrived, up to the end of the open
+// request. It reports false if the consumer has to be replaced.
+func (c *consumer) drain(first *nats.Msg, into []Message) ([]Message, bool) {
+	for m := first; ; m = <-c.inbox {
+		if m.Reply == "" {
+			status, description := m.Header.Get("Status"), m.Header.Get("Description")
+			switch {
+			case description == "Batch Completed": // the count has said so already
+			case status == "408", description == "Message Size Exceeds MaxBytes" && c.bytes < c.maxBytes:
+				c.pull()
+				return into, true
+			default:
+				return into, false
+			}
+		} else {
+			seq, delivery, stamp := parseReply(m.Reply)
+			if c.delivered++; delivery != c.delivered {
+				return into, false
+			}
+			into = append(into, Message{seq, m.Subject, m.Header, time.Unix(0, int64(stamp)).UTC(), m.Data})
+			c.messages--
+			if c.bytes -= m.Size(); c.messages == 0 || c.bytes <= 0 {
+				c.pull()
+				return into, true
+			}
+		}
+		if len(c.inbox) == 0 {
+			return into, true
+		}
+	}
+}
+
+// parseReply reads a delivery's reply subject, which ends in
+// SEQ.DELIVERY.TIME.PENDING and, in the 12-token form, one token more.
+func parseReply(reply string) (seq, delivery, stamp uint64) {
+	skip := 5
+	if strings.Count(reply, ".") > 8 {
+		skip = 7
+	}
+	for range skip {
+		reply = reply[strings.IndexByte(reply, '.')+1:]
+	}
+	var numbers [3]uint64
+	for i, n := 0, 0; i < len(reply) && n < len(numbers); i++ {
+		if reply[i] == '.' {
+			n++
+		} else {
+			numbers[n] = numbers[n]*10 + uint64(reply[i]-'0')
+		}
+	}
+	return numbers[0], numbers[1], numbers[2]
+}

@@ -1,0 +1,82 @@
+package streams
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// jobTimeout is how long after its taker's death a job comes again.
+const jobTimeout = 3 * time.Second
+
+// Queue hands each message of a stream to one of any number of takers, at
+// least once. It is safe for concurrent use.
+type Queue struct{ consumer jetstream.Consumer }
+
+// Queue opens the named durable queue over the stream's messages.
+func (s *Stream) Queue(ctx context.Context, name string) (*Queue, error) {
+	consumer, err := retry(ctx, "opening the queue of stream "+s.name, func(ctx context.Context) (jetstream.Consumer, error) {
+		return s.js.CreateOrUpdateConsumer(ctx, s.name, jetstream.ConsumerConfig{
+			Durable: name, AckPolicy: jetstream.AckExplicitPolicy, AckWait: jobTimeout,
+		})
+	})
+	return &Queue{consumer}, err
+}
+
+// Job is a message that is kept from other takers until Done or Release.
+type Job struct {
+	Message
+	// Deliveries is 1 the first time that a job is handed out.
+	Deliveries uint64
+
+	msg  jetstream.Msg
+	stop context.CancelFunc
+}
+
+// Take blocks until there is a job.
+func (q *Queue) Take(ctx context.Context) (*Job, error) {
+	for ctx.Err() == nil {
+		pullCtx, cancel := context.WithTimeout(ctx, jobTimeout)
+		msg, err := q.consumer.Next(jetstream.FetchContext(pullCtx))
+		cancel()
+		switch {
+		case err == nil:
+			return hold(msg)
+		case errors.Is(err, nats.ErrTimeout), errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
+		case errors.Is(err, jetstream.ErrConsumerLeadershipChanged), errors.Is(err, jetstream.ErrServerShutdown):
+		default:
+			return nil, fmt.Errorf("taking from the queue of stream %s: %w", q.consumer.CachedInfo().Stream, err)
+		}
+	}
+	return nil, ctx.Err()
+}
+
+func hold(msg jetstream.Msg) (*Job, error) {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return nil, fmt.Errorf("reading a job on %s: %w", msg.Subject(), err)
+	}
+	held, stop := context.WithCancel(context.Background())
+	go func() {
+		for sleep(held, jobTimeout/4) == nil {
+			_ = msg.InProgress() // at worst another taker does the job too
+		}
+	}()
+	return &Job{Message{meta.Sequence.Stream, msg.Subject(), msg.Headers(), meta.Timestamp, msg.Data()}, meta.NumDelivered, msg, stop}, nil
+}
+
+// Done takes the job off the queue. If that is lost, the job comes again.
+func (j *Job) Done() {
+	j.stop()
+	_ = j.msg.Ack()
+}
+
+// Release hands the job back at once. After Done it does nothing.
+func (j *Job) Release() {
+	j.stop()
+	_ = j.msg.Nak()
+}

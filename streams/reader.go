@@ -1,0 +1,293 @@
+package streams
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	// A reader with nothing to read asks the leader whether it has caught up,
+	// at first soon and then ever more rarely.
+	firstIdleCheck = 20 * time.Millisecond
+	lastIdleCheck  = 3 * time.Second
+	// gapCheckEvery spaces a filtered reader's checks, of which each batch needs one.
+	gapCheckEvery = 10 * time.Millisecond
+)
+
+// Range says what to read.
+type Range struct {
+	// From and To are the first and the last sequence. A From of 0 starts at
+	// what the stream holds; a To of 0 reads for ever, or until StopAt.
+	From, To uint64
+	// Subjects are filters that do not overlap. None means every message.
+	Subjects []string
+	// Dense makes any missing sequence a gap, and needs an unfiltered read.
+	// Without it, a gap is what has gone from the front of the stream.
+	Dense bool
+	// OnGap, if set, is told of a gap, and reading goes on. Otherwise a gap
+	// ends the read with a *GapError before any later message is returned.
+	OnGap func(*GapError)
+	// Created, if set, is the stream's creation time. A namesake is a *LostError.
+	Created time.Time
+}
+
+// Batch is the next messages of a range. The caller owns them.
+type Batch struct {
+	Messages []Message
+	// Through is the sequence up to which every matching message has now been
+	// returned. It moves on past other subjects' messages, in empty batches.
+	Through uint64
+}
+
+// Reader returns a range's messages in order, each once, in bounded memory.
+type Reader struct {
+	stream  *Stream
+	what    Range
+	to      atomic.Uint64
+	wake    chan struct{}
+	batches chan Batch
+	cancel  context.CancelFunc
+	err     error // why batches was closed
+
+	through   uint64
+	lastCheck time.Time
+}
+
+// Read starts reading ahead, until ctx ends or the Reader is closed.
+func (s *Stream) Read(ctx context.Context, what Range) *Reader {
+	r := &Reader{stream: s, what: what, wake: make(chan struct{}, 1), batches: make(chan Batch), through: max(what.From, 1) - 1}
+	if r.to.Store(what.To); what.To == 0 {
+		r.to.Store(math.MaxUint64)
+	}
+	ctx, r.cancel = context.WithCancel(ctx)
+	go func() {
+		defer close(r.batches)
+		for r.err == nil {
+			r.err = r.follow(ctx)
+		}
+	}()
+	return r
+}
+
+// Next blocks for the next batch, and returns io.EOF after the range's last.
+// If ctx ends first nothing is lost, and Next may be called again.
+func (r *Reader) Next(ctx context.Context) (Batch, error) {
+	select {
+	case batch, ok := <-r.batches:
+		if !ok {
+			return Batch{}, r.err
+		}
+		return batch, nil
+	case <-ctx.Done():
+		return Batch{}, ctx.Err()
+	}
+}
+
+// StopAt ends the range at seq, or where the reader is if that is further.
+// It may be called from any goroutine.
+func (r *Reader) StopAt(seq uint64) {
+	r.to.Store(seq)
+	r.Nudge()
+}
+
+// Nudge makes an idle reader check now whether Through can move on.
+func (r *Reader) Nudge() {
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Close stops the reader and waits for it.
+func (r *Reader) Close() {
+	r.cancel()
+	for range r.batches { //nolint:revive // discards what was read ahead
+	}
+}
+
+// follow reads through one consumer, and returns nil when that needs replacing.
+func (r *Reader) follow(ctx context.Context) error {
+	if r.through >= r.to.Load() {
+		return io.EOF
+	}
+	c, err := r.stream.consume(ctx, r.through+1, r.what.Subjects)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	if !r.what.Created.IsZero() {
+		if _, err := r.info(ctx); err != nil {
+			return err
+		}
+	}
+
+	idleFor := firstIdleCheck
+	idle, silence := time.NewTimer(idleFor), time.NewTimer(pullSilence)
+	for healthy := true; healthy && r.through < r.to.Load(); idle.Reset(idleFor) {
+		before := r.through
+		select {
+		case first := <-c.inbox:
+			if len(r.what.Subjects) > 0 && r.what.OnGap == nil && len(c.inbox) < pullMessages/8 {
+				time.Sleep(gapCheckEvery - time.Since(r.lastCheck))
+			}
+			var messages []Message
+			if messages, healthy = c.drain(first, make([]Message, 0, len(c.inbox)+16)); len(messages) > 0 {
+				err = r.deliver(ctx, messages)
+			} else if healthy && idleFor > pullExpiry/2 {
+				err = r.catchUp(ctx, c) // expiries come sooner than the idle timer
+			}
+			silence.Reset(pullSilence)
+		case <-idle.C:
+			err, idleFor = r.catchUp(ctx, c), min(2*idleFor, lastIdleCheck)
+		case <-r.wake:
+			err = r.catchUp(ctx, c)
+		case <-silence.C:
+			healthy = len(c.inbox) > 0
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return err
+		}
+		if r.through != before {
+			if idleFor = firstIdleCheck; len(r.what.Subjects) == 0 && r.to.Load() == math.MaxUint64 {
+				idleFor = lastIdleCheck // only a removed tail could hide from this reader
+			}
+		}
+	}
+	if r.through >= r.to.Load() {
+		return io.EOF
+	}
+	return sleep(ctx, firstIdleCheck)
+}
+
+// deliver hands on the messages that lie in the range, once it is sure that
+// nothing was removed from between them.
+func (r *Reader) deliver(ctx context.Context, messages []Message) error {
+	for len(messages) > 0 && messages[0].Seq <= r.through {
+		messages = messages[1:] // a replica that was behind started too early
+	}
+	if r.what.From == 0 && r.through == 0 && len(messages) > 0 {
+		r.through = min(messages[0].Seq-1, r.to.Load())
+	}
+	to, at := r.to.Load(), r.through
+	var skipped *GapError
+	for i := range messages {
+		seq := messages[i].Seq
+		if last := min(seq-1, to); last > at && skipped == nil {
+			skipped = &GapError{r.stream.name, at + 1, last}
+		}
+		if seq > to {
+			messages, at = messages[:i], max(at, to)
+			break
+		}
+		at = seq
+	}
+	if skipped != nil {
+		if err := r.checkSkipped(ctx, skipped, nil); err != nil {
+			return err
+		}
+	}
+	return r.send(ctx, Batch{messages, at})
+}
+
+// catchUp moves on to the stream's end if the leader has no matching message
+// before it. A consumer's pending count cannot be trusted with that.
+func (r *Reader) catchUp(ctx context.Context, c *consumer) error {
+	before, err := r.info(ctx)
+	if err != nil {
+		return err
+	}
+	end := min(before.State.LastSeq, r.to.Load())
+	if end <= r.through {
+		return nil
+	}
+	filters := r.what.Subjects
+	if len(filters) == 0 {
+		filters = []string{">"}
+	}
+	for _, filter := range filters {
+		next, err := r.stream.Next(ctx, filter, r.through+1)
+		if err != nil || next != nil && next.Seq <= end || len(c.inbox) > 0 {
+			return err
+		}
+	}
+	after, err := r.info(ctx)
+	if err != nil || leader(after) != leader(before) || len(c.inbox) > 0 {
+		return err
+	}
+	if r.what.From != 0 || r.through != 0 {
+		if err := r.checkSkipped(ctx, &GapError{r.stream.name, r.through + 1, end}, after); err != nil {
+			return err
+		}
+	}
+	return r.send(ctx, Batch{Through: end})
+}
+
+func leader(info *jetstream.StreamInfo) string {
+	if info.Cluster == nil {
+		return ""
+	}
+	return info.Cluster.Leader
+}
+
+// checkSkipped decides whether the first sequences that the reader passed over
+// were lost. The stream's state must be from after they were passed.
+func (r *Reader) checkSkipped(ctx context.Context, gap *GapError, info *jetstream.StreamInfo) (err error) {
+	if !r.what.Dense {
+		if info == nil {
+			if info, err = r.info(ctx); err != nil {
+				return err
+			}
+		}
+		if info.State.FirstSeq <= gap.First {
+			return nil
+		}
+		gap.Last = min(info.State.FirstSeq-1, r.to.Load())
+	}
+	if r.what.OnGap == nil {
+		return gap
+	}
+	r.what.OnGap(gap)
+	return nil
+}
+
+// info returns the stream's state, if it is still the stream that was read so far.
+func (r *Reader) info(ctx context.Context) (*jetstream.StreamInfo, error) {
+	for start := time.Now(); ; {
+		info, err := r.stream.Info(ctx)
+		r.lastCheck = time.Now()
+		switch {
+		case err != nil:
+			return nil, err
+		case !r.what.Created.IsZero() && !info.Created.Equal(r.what.Created):
+			return nil, &LostError{r.stream.name, "it was deleted and made again at " + info.Created.Format(time.RFC3339)}
+		case info.State.LastSeq >= r.through:
+			return info, nil
+		case time.Since(start) > lossConfirmed:
+			return nil, &LostError{r.stream.name, fmt.Sprintf("it ends at sequence %d, but %d was read before", info.State.LastSeq, r.through)}
+		}
+		if err := sleep(ctx, lossConfirmed/8); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *Reader) send(ctx context.Context, batch Batch) error {
+	if batch.Through == r.through {
+		return nil
+	}
+	select {
+	case r.batches <- batch:
+		r.through = batch.Through
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
