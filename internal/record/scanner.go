@@ -1,0 +1,246 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/internal/limit"
+)
+
+// Scanner validates records and looks up a fixed list of fields in them. What
+// it returns is valid until the next Scan. It is not safe for concurrent use.
+type Scanner struct {
+	fields   []field
+	root     node
+	envelope envelope
+	parser   parser
+
+	msg     *Message
+	doc     []byte // the record as a JSON object
+	decoded []byte // a CloudEvent's data_base64, if it held JSON
+	arena   []byte // holds whatever had to be built for this record
+	text    []byte // a text record that nobody has needed as JSON yet
+
+	stylesHeader string // what the styles were read from
+	styles       styleSet
+}
+
+// NewScanner returns a scanner for the given paths; Value takes an index into
+// them. A path is a member's name, names joined by dots, "subject:",
+// "subject:N", "header:NAME" or "ce:ATTRIBUTE". After "field:" comes a member's
+// path, whatever it starts with.
+func NewScanner(paths ...string) (*Scanner, error) {
+	s := &Scanner{fields: make([]field, len(paths))}
+	for i, path := range paths {
+		f, err := parseField(path)
+		if err != nil {
+			return nil, err
+		}
+		switch f.origin {
+		case fromBody:
+			s.envelope.watch(&s.root)
+			f.nodes = s.root.addPath(f.name)
+			f.inData = s.envelope.data.addPath(f.name)
+		case fromAttribute:
+			s.envelope.watch(&s.root)
+			f.nodes = []*node{s.root.add(f.name)}
+		case fromSubject, fromHeader:
+		}
+		s.fields[i] = f
+	}
+	return s, nil
+}
+
+// Scan validates the record and finds its fields. The text of an error is the
+// reason for the record's dead letter; after one, every field is missing.
+func (s *Scanner) Scan(r *Record) error {
+	s.parser.pass++
+	s.parser.newlines, s.parser.tooDeep = false, false
+	s.msg, s.doc, s.decoded, s.text, s.arena = r.Msg, nil, nil, nil, s.arena[:0]
+	err := s.scan(r)
+	if err != nil {
+		s.parser.pass++
+		s.msg, s.doc = nil, nil
+	}
+	return err
+}
+
+func (s *Scanner) scan(r *Record) error {
+	switch {
+	case r.Rejected != "":
+		return errors.New(r.Rejected)
+	case len(r.Data) > limit.RecordBytes:
+		return fmt.Errorf("the record has %d bytes, over the limit of %d", len(r.Data), limit.RecordBytes)
+	case r.Text:
+		if !utf8.Valid(r.Data) {
+			return errors.New("the text is not valid UTF-8")
+		}
+		if s.envelope.data == nil && len(r.Data) > 0 {
+			s.text = r.Data
+			return nil
+		}
+		return s.parse(s.wrapText(r.Data))
+	case !r.whole && r.Msg.kind() == binaryEvent:
+		doc, err := appendStructured(s.arena, r)
+		if err != nil {
+			return err
+		}
+		s.arena = doc
+		return s.parse(s.built(0))
+	default:
+		return s.parse(trimBody(r.Data))
+	}
+}
+
+func (s *Scanner) wrapText(line []byte) []byte {
+	start := len(s.arena)
+	s.arena = append(appendQuoted(append(s.arena, `{"line":`...), line), '}')
+	return s.built(start)
+}
+
+// built returns what was added to the arena from start on.
+func (s *Scanner) built(start int) []byte { return s.arena[start:len(s.arena):len(s.arena)] }
+
+func (s *Scanner) parse(doc []byte) error {
+	end := s.parser.value(doc, 0, limit.Nesting, &s.root)
+	if end != len(doc) {
+		return s.parser.explain(doc, end)
+	}
+	if doc[0] != '{' {
+		return fmt.Errorf("the record is %s, not a JSON object", valueOf(doc).Kind)
+	}
+	s.doc = doc
+	if s.isCloudEvent() {
+		s.decodeData()
+	}
+	return nil
+}
+
+// explain says why doc is not one JSON value, given what value returned for it.
+func (p *parser) explain(doc []byte, end int) error {
+	if end >= 0 {
+		end = p.space(doc, end)
+		return fmt.Errorf("invalid JSON: %s follows the value, at byte %d", excerpt(string(doc[end:])), end+1)
+	}
+	i := ^end
+	r, size := utf8.DecodeRune(doc[min(i, len(doc)):])
+	switch {
+	case p.tooDeep:
+		return fmt.Errorf("the record is nested more than %d deep", limit.Nesting)
+	case size == 0:
+		return errors.New("invalid JSON: it ends too soon")
+	case r == utf8.RuneError && size == 1:
+		return fmt.Errorf("invalid JSON: not UTF-8 at byte %d", i+1)
+	default:
+		return fmt.Errorf("invalid JSON: unexpected %s at byte %d", excerpt(string(r)), i+1)
+	}
+}
+
+// Path returns path i as it was given.
+func (s *Scanner) Path(i int) string { return s.fields[i].path }
+
+// Value returns the field at path i.
+func (s *Scanner) Value(i int) Value {
+	f := &s.fields[i]
+	switch f.origin {
+	case fromBody:
+		v := s.first(f.nodes)
+		if v.Kind == Missing && s.isCloudEvent() {
+			return s.first(f.inData)
+		}
+		return v
+	case fromAttribute:
+		if s.isCloudEvent() {
+			return s.first(f.nodes)
+		}
+	case fromHeader:
+		if value, ok := s.msg.HeaderValue(f.name); ok {
+			return s.quote(value)
+		}
+	case fromSubject:
+		if s.msg != nil {
+			if token := subjectToken(s.msg.Subject, f.token); token != "" {
+				return s.quote(token)
+			}
+		}
+	}
+	return Value{}
+}
+
+func (s *Scanner) first(nodes []*node) Value {
+	for _, n := range nodes {
+		if n.pass != s.parser.pass || s.doc == nil {
+			continue
+		}
+		if n.start >= len(s.doc) {
+			start, end := n.start-len(s.doc), n.end-len(s.doc)
+			return valueOf(s.decoded[start:end:end])
+		}
+		return valueOf(s.doc[n.start:n.end:n.end])
+	}
+	return Value{}
+}
+
+// quote makes a value of a header or a subject, which NATS lets hold any bytes.
+// Those that are not UTF-8 are read as Latin-1, so that they stay distinct.
+func (s *Scanner) quote(text string) Value {
+	if !utf8.ValidString(text) {
+		var latin strings.Builder
+		for i := range len(text) {
+			latin.WriteRune(rune(text[i]))
+		}
+		text = latin.String()
+	}
+	start := len(s.arena)
+	s.arena = appendQuoted(s.arena, text)
+	return Value{String, s.built(start)}
+}
+
+// Number returns the number or numeric string at path i as Value.AppendNumber does,
+// in the style that the record's pack gives that field. It returns nil for a
+// missing or null value. An error names the field.
+func (s *Scanner) Number(i int) ([]byte, error) {
+	v := s.Value(i)
+	if v.Absent() {
+		return nil, nil
+	}
+	style := Plain
+	if v.Kind == String {
+		style = s.Style(s.fields[i].name)
+	}
+	if v.Kind == Number && isPlainDecimal(v.Raw) {
+		return v.Raw, nil
+	}
+	start := len(s.arena)
+	arena, err := v.AppendNumber(s.arena, style)
+	if err != nil {
+		return nil, fmt.Errorf("field `%s`: %w", s.fields[i].path, err)
+	}
+	s.arena = arena
+	return s.built(start), nil
+}
+
+// Style returns the style that the record's pack gives the numbers of a field.
+func (s *Scanner) Style(name string) Style {
+	if header := s.msg.own(headerNumbers); header != s.stylesHeader {
+		s.stylesHeader, s.styles = header, decodeStyles(header)
+	}
+	return s.styles[name]
+}
+
+// JSON returns the record as a JSON object on one line, without a newline. That
+// is its own bytes, unless it is pretty-printed, a line of text ({"line":...})
+// or a binary CloudEvent (its structured form).
+func (s *Scanner) JSON() []byte {
+	if s.text != nil {
+		return s.wrapText(s.text)
+	}
+	if !s.parser.newlines {
+		return s.doc
+	}
+	start := len(s.arena)
+	s.arena = appendCompact(s.arena, s.doc)
+	return s.built(start)
+}

@@ -1,0 +1,96 @@
+package record
+
+import (
+	"bytes"
+	"fmt"
+	"net/url"
+)
+
+// Style is how the strings of one column write numbers.
+type Style uint8
+
+const (
+	// Plain is 1234.5, with no separators. JSON strings are read so.
+	Plain Style = iota
+	// DecimalPoint is 1,234.5; spaces and apostrophes also part thousands.
+	DecimalPoint
+	// DecimalComma is 1.234,5; spaces and apostrophes also part thousands.
+	DecimalComma
+	// Unsettled takes a cell that only one of the other styles can read, and
+	// refuses one such as 1,234.
+	Unsettled
+)
+
+// String returns the style's name in a pack's header.
+func (s Style) String() string { return [...]string{"plain", "point", "comma", "unsettled"}[s] }
+
+// DetectStyle decides a column's style from sample cells. Cells that are not
+// numbers are ignored. commaLikely says that the file hints at decimal commas,
+// as semicolons between its cells do: only then is 1.234 in doubt.
+//
+// If the cells disagree, or some can be read in two ways and none settles it,
+// the style is Unsettled and the error says why. That matters only for a column
+// that is needed as a number.
+func DetectStyle(cells []string, commaLikely bool) (Style, error) {
+	var point, comma, doubtful string // a cell that shows each
+	grouped := false
+	for _, cell := range cells {
+		text := bytes.TrimSpace([]byte(cell))
+		_, plainOK := readNumber(text, Plain)
+		_, pointOK := readNumber(text, DecimalPoint)
+		_, commaOK := readNumber(text, DecimalComma)
+		grouped = grouped || pointOK && !plainOK
+		switch {
+		case pointOK && commaOK:
+			if bytes.ContainsRune(text, ',') || commaLikely && bytes.ContainsRune(text, '.') {
+				doubtful = cell
+			}
+		case pointOK:
+			point = cell
+		case commaOK:
+			comma = cell
+		}
+	}
+	switch {
+	case point != "" && comma != "":
+		return Unsettled, fmt.Errorf("%s has a decimal point but %s has a decimal comma", excerpt(point), excerpt(comma))
+	case comma != "":
+		return DecimalComma, nil
+	case point != "":
+		return DecimalPoint, nil
+	case doubtful != "":
+		return Unsettled, fmt.Errorf("%s can be read with a decimal point or a decimal comma", excerpt(doubtful))
+	case commaLikely || grouped:
+		return Unsettled, nil
+	default:
+		return Plain, nil
+	}
+}
+
+// styleSet holds the style of each field; one that is not in it is Plain.
+type styleSet map[string]Style
+
+func encodeStyles(styles styleSet) string {
+	values := url.Values{}
+	for name, style := range styles {
+		if style != Plain {
+			values.Set(name, style.String())
+		}
+	}
+	return values.Encode()
+}
+
+// decodeStyles takes a style that it does not know as Unsettled, which misreads
+// nothing.
+func decodeStyles(header string) styleSet {
+	values, _ := url.ParseQuery(header) // It keeps the pairs that it can read.
+	styles := make(styleSet, len(values))
+	for name := range values {
+		style := Plain
+		for style < Unsettled && style.String() != values.Get(name) {
+			style++
+		}
+		styles[name] = style
+	}
+	return styles
+}

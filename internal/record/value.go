@@ -1,0 +1,201 @@
+package record
+
+import (
+	"bytes"
+	"iter"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/internal/limit"
+)
+
+// Kind is the JSON type of a value.
+type Kind uint8
+
+// The kinds of value. Missing means that the record has no such field.
+const (
+	Missing Kind = iota
+	Null
+	Bool
+	Number
+	String
+	Object
+	Array
+)
+
+// String names the kind as a message would: "a number".
+func (k Kind) String() string {
+	return [...]string{"missing", "null", "a boolean", "a number", "a string", "an object", "an array"}[k]
+}
+
+// Value is a field of a record.
+type Value struct {
+	Kind Kind
+	// Raw is the value as JSON: a string has its quotes and escapes.
+	Raw []byte
+}
+
+// valueOf wraps one valid JSON value.
+func valueOf(raw []byte) Value {
+	kind := Number
+	switch raw[0] {
+	case '"':
+		kind = String
+	case '{':
+		kind = Object
+	case '[':
+		kind = Array
+	case 't', 'f':
+		kind = Bool
+	case 'n':
+		kind = Null
+	}
+	return Value{kind, raw}
+}
+
+// StringValue returns s as a value.
+func StringValue(s string) Value { return Value{String, appendQuoted(nil, s)} }
+
+// Absent reports whether the value is missing or null.
+func (v Value) Absent() bool { return v.Kind <= Null }
+
+// Text returns the characters of a string, nothing for a missing or null value,
+// and the JSON of any other. The result is part of Raw unless there are escapes
+// to undo, for which scratch is overwritten: do not write to the result, or
+// pass it as the next scratch.
+func (v Value) Text(scratch []byte) []byte {
+	switch v.Kind {
+	case Missing, Null:
+		return nil
+	case String:
+		last := len(v.Raw) - 1
+		text := v.Raw[1:last:last]
+		if bytes.IndexByte(text, '\\') < 0 {
+			return text
+		}
+		return appendUnescaped(scratch[:0], text)
+	default:
+		return v.Raw
+	}
+}
+
+// Excerpt returns the start of the value in quotes, for a dead letter's reason.
+func (v Value) Excerpt() string {
+	if v.Kind == String {
+		return excerpt(string(v.Text(nil)))
+	}
+	return excerpt(string(v.Raw))
+}
+
+// Members yields the members of a valid JSON object, in order and with any
+// repeats. Names are unescaped, and valid until the next is yielded.
+func Members(object []byte) iter.Seq2[[]byte, Value] {
+	return func(yield func([]byte, Value) bool) { members(object, yield) }
+}
+
+func members(b []byte, yield func([]byte, Value) bool) {
+	var p parser
+	i := p.space(b, 0)
+	for before := byte('{'); at(b, i) == before; before = ',' {
+		if i = p.space(b, i+1); at(b, i) != '"' {
+			return
+		}
+		end, escaped := stringEnd(b, i+1)
+		if end < 0 {
+			return
+		}
+		name := b[i+1 : end-1 : end-1]
+		if escaped {
+			name = appendUnescaped(nil, name)
+		}
+		i = p.space(b, p.space(b, end)+1)
+		if end = p.value(b, i, limit.Nesting, nil); end < 0 || !yield(name, valueOf(b[i:end:end])) {
+			return
+		}
+		i = p.space(b, end)
+	}
+}
+
+// appendUnescaped takes the inside of a valid JSON string. Half a surrogate
+// pair becomes U+FFFD, as in encoding/json.
+func appendUnescaped(dst, text []byte) []byte {
+	for {
+		i := bytes.IndexByte(text, '\\')
+		if i < 0 {
+			return append(dst, text...)
+		}
+		dst = append(dst, text[:i]...)
+		c := text[i+1]
+		text = text[i+2:]
+		if c != 'u' {
+			if j := strings.IndexByte("bfnrt", c); j >= 0 {
+				c = "\b\f\n\r\t"[j]
+			}
+			dst = append(dst, c)
+			continue
+		}
+		r := hex4(text, 0)
+		text = text[4:]
+		if utf16.IsSurrogate(r) && at(text, 0) == '\\' && at(text, 1) == 'u' {
+			if r = utf16.DecodeRune(r, hex4(text, 2)); r != utf8.RuneError {
+				text = text[6:]
+			}
+		}
+		dst = utf8.AppendRune(dst, r)
+	}
+}
+
+// appendQuoted writes text as a JSON string, escaping only what it must.
+func appendQuoted[T string | []byte](dst []byte, text T) []byte {
+	const hex = "0123456789abcdef"
+	dst = append(dst, '"')
+	from := 0
+	for i := range len(text) {
+		c := text[i]
+		if c >= ' ' && c != '"' && c != '\\' {
+			continue
+		}
+		dst = append(dst, text[from:i]...)
+		from = i + 1
+		if j := strings.IndexByte("\"\\\n\r\t", c); j >= 0 {
+			dst = append(dst, '\\', `"\nrt`[j])
+		} else {
+			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
+		}
+	}
+	return append(append(dst, text[from:]...), '"')
+}
+
+// appendCompact copies valid JSON without the space between its tokens.
+func appendCompact(dst, b []byte) []byte {
+	for i := 0; i < len(b); {
+		end := i + 1
+		if b[i] == '"' {
+			end, _ = stringEnd(b, end)
+		}
+		if !isSpace(b[i]) {
+			dst = append(dst, b[i:end]...)
+		}
+		i = end
+	}
+	return dst
+}
+
+// excerpt quotes the start of a user's value for a message.
+func excerpt(s string) string {
+	const shown = 48
+	return strconv.Quote(clip(s, shown))
+}
+
+// clip cuts s to about size bytes, between two characters.
+func clip(s string, size int) string {
+	if len(s) <= size {
+		return s
+	}
+	for size > 0 && !utf8.RuneStart(s[size]) {
+		size--
+	}
+	return s[:size] + "..."
+}
