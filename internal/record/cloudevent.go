@@ -21,7 +21,9 @@ func (e *envelope) watch(root *node) {
 	e.version, e.data, e.base64 = root.add("specversion"), root.add("data"), root.add("data_base64")
 }
 
-func (s *Scanner) isCloudEvent() bool {
+// IsCloudEvent reports whether the record is a CloudEvent, in either mode. Only
+// a scanner with a path into the record or to an attribute looks for one.
+func (s *Scanner) IsCloudEvent() bool {
 	n := s.envelope.version
 	return n != nil && n.pass == s.parser.pass && at(s.doc, n.start) == '"'
 }
@@ -70,7 +72,7 @@ func appendStructured(dst []byte, r *Record) ([]byte, error) {
 	var media string
 	before := byte('{')
 	for _, a := range attributes {
-		dst = appendQuoted(append(appendQuoted(append(dst, before), a.name), ':'), a.value)
+		dst = AppendString(append(AppendString(append(dst, before), a.name), ':'), a.value)
 		before = ','
 		if a.name == "datacontenttype" {
 			media = mediaType(a.value)
@@ -93,7 +95,7 @@ func appendStructured(dst []byte, r *Record) ([]byte, error) {
 		}
 	}
 	if (strings.HasPrefix(media, "text/") || strings.HasSuffix(media, "xml")) && utf8.Valid(r.Data) {
-		return append(appendQuoted(append(dst, `,"data":`...), r.Data), '}'), nil
+		return append(AppendString(append(dst, `,"data":`...), r.Data), '}'), nil
 	}
 	dst = base64.StdEncoding.AppendEncode(append(dst, `,"data_base64":"`...), r.Data)
 	return append(dst, '"', '}'), nil

@@ -96,7 +96,7 @@ func (s *Scanner) scan(r *Record) error {
 
 func (s *Scanner) wrapText(line []byte) []byte {
 	start := len(s.arena)
-	s.arena = append(appendQuoted(append(s.arena, `{"line":`...), line), '}')
+	s.arena = append(AppendString(append(s.arena, `{"line":`...), line), '}')
 	return s.built(start)
 }
 
@@ -112,7 +112,7 @@ func (s *Scanner) parse(doc []byte) error {
 		return fmt.Errorf("the record is %s, not a JSON object", valueOf(doc).Kind)
 	}
 	s.doc = doc
-	if s.isCloudEvent() {
+	if s.IsCloudEvent() {
 		s.decodeData()
 	}
 	return nil
@@ -147,12 +147,12 @@ func (s *Scanner) Value(i int) Value {
 	switch f.origin {
 	case fromBody:
 		v := s.first(f.nodes)
-		if v.Kind == Missing && s.isCloudEvent() {
+		if v.Kind == Missing && s.IsCloudEvent() {
 			return s.first(f.inData)
 		}
 		return v
 	case fromAttribute:
-		if s.isCloudEvent() {
+		if s.IsCloudEvent() {
 			return s.first(f.nodes)
 		}
 	case fromHeader:
@@ -194,7 +194,7 @@ func (s *Scanner) quote(text string) Value {
 		text = latin.String()
 	}
 	start := len(s.arena)
-	s.arena = appendQuoted(s.arena, text)
+	s.arena = AppendString(s.arena, text)
 	return Value{String, s.built(start)}
 }
 

@@ -56,7 +56,7 @@ func valueOf(raw []byte) Value {
 }
 
 // StringValue returns s as a value.
-func StringValue(s string) Value { return Value{String, appendQuoted(nil, s)} }
+func StringValue(s string) Value { return Value{String, AppendString(nil, s)} }
 
 // Absent reports whether the value is missing or null.
 func (v Value) Absent() bool { return v.Kind <= Null }
@@ -147,8 +147,8 @@ func appendUnescaped(dst, text []byte) []byte {
 	}
 }
 
-// appendQuoted writes text as a JSON string, escaping only what it must.
-func appendQuoted[T string | []byte](dst []byte, text T) []byte {
+// AppendString writes text as a JSON string, escaping only what it must.
+func AppendString[T string | []byte](dst []byte, text T) []byte {
 	const hex = "0123456789abcdef"
 	dst = append(dst, '"')
 	from := 0

@@ -1,0 +1,99 @@
+// Package event is a handler's view of one record.
+//
+// An Event points into memory that Millrace reuses: read it during the call that
+// receives it, change nothing in it, and copy what must outlast the call. What
+// its methods return is the caller's to keep.
+package event
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/internal/record"
+)
+
+// Event is one record of a pipeline's source. A test can write one as a literal.
+type Event struct {
+	// Data is the record as it came: a message's body, or one line of a pack.
+	Data []byte
+	// Text says that Data is a line of text, whose one field is "line".
+	Text bool
+	// Subject is the subject on which the record was published.
+	Subject string
+	// Header holds the headers of the message that carried the record.
+	Header map[string][]string
+	// Time is the event time: the pipeline's time field, or else the time at
+	// which NATS stored the message.
+	Time time.Time
+	// Sequence is the message's sequence in the source stream, and Index the
+	// record's place in that message. Together they identify the record.
+	Sequence uint64
+	Index    int
+}
+
+// Type returns the record's "type" field, which for a CloudEvent in either mode
+// is its type attribute. It is empty if there is none.
+func (e Event) Type() string {
+	text, _ := e.Field("type")
+	return text
+}
+
+// Field returns the value at a path, which is written as for --key: "user.name",
+// "header:Trace-Id", "subject:2" or "ce:source". A string comes without quotes,
+// any other value as JSON. ok is false if the value is missing or null, or if the
+// path or the record is malformed.
+//
+// Each call reads the record again; for many fields Decode is faster.
+func (e Event) Field(path string) (text string, ok bool) {
+	s, err := e.scan(path)
+	if err != nil {
+		return "", false
+	}
+	v := s.Value(0)
+	return string(v.Text(nil)), !v.Absent()
+}
+
+// Number returns the number or numeric string at a path, exactly and with no
+// exponent. It reads a CSV cell such as "1.234,5" as the rest of its column is
+// read. A missing or null value is an error.
+func (e Event) Number(path string) (json.Number, error) {
+	s, err := e.scan(path)
+	if err != nil {
+		return "", err
+	}
+	number, err := s.Number(0)
+	if err == nil && number == nil {
+		err = fmt.Errorf("field `%s` is %s", path, s.Value(0).Kind)
+	}
+	return json.Number(number), err
+}
+
+// Decode unmarshals the record into v with encoding/json. Of a CloudEvent, in
+// either mode, it unmarshals the data.
+func (e Event) Decode(v any) error {
+	s, err := e.scan("ce:data")
+	if err != nil {
+		return err
+	}
+	data := s.JSON()
+	if s.IsCloudEvent() {
+		data = s.Value(0).Raw
+	}
+	if data == nil {
+		return fmt.Errorf("decoding the event into %T: the CloudEvent has no JSON data", v)
+	}
+	if err := json.Unmarshal(data, v); err != nil {
+		return fmt.Errorf("decoding the event: %w", err)
+	}
+	return nil
+}
+
+func (e Event) scan(path string) (*record.Scanner, error) {
+	s, err := record.NewScanner(path)
+	if err != nil {
+		return nil, err
+	}
+	message := record.Message{Subject: e.Subject, Header: e.Header}
+	return s, s.Scan(&record.Record{Msg: &message, Data: e.Data, Text: e.Text})
+}

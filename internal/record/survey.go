@@ -1,0 +1,180 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/agnivade/levenshtein"
+	"golang.org/x/text/unicode/norm"
+)
+
+// The bounds on what a survey remembers.
+const (
+	surveyNames     = 4096
+	surveyNameBytes = 256
+	surveyDepth     = 8
+)
+
+// Survey finds the paths that none of some records has, which are most likely
+// misspelt, and the nearest that they do have.
+type Survey struct {
+	scanner *Scanner
+	found   []bool
+	names   map[string]struct{}
+	records int
+	text    bool
+}
+
+// NewSurvey returns a survey of the given paths.
+func NewSurvey(paths ...string) (*Survey, error) {
+	scanner, err := NewScanner(paths...)
+	if err != nil {
+		return nil, err
+	}
+	return &Survey{scanner: scanner, found: make([]bool, len(paths)), names: map[string]struct{}{}}, nil
+}
+
+// Add looks at one more record. One that cannot be read tells nothing.
+func (s *Survey) Add(r *Record) {
+	if s.scanner.Scan(r) != nil {
+		return
+	}
+	s.records++
+	for i, found := range s.found {
+		s.found[i] = found || s.scanner.Value(i).Kind != Missing
+	}
+	if s.Complete() {
+		return
+	}
+	s.text = s.text || r.Text
+	s.collect("", s.scanner.JSON(), surveyDepth)
+	if r.Msg != nil && r.Msg.own(headerKind) == "" {
+		for _, name := range slices.Sorted(maps.Keys(r.Msg.Header)) {
+			s.remember("header:" + name)
+		}
+	}
+}
+
+// Complete reports whether every path has been seen.
+func (s *Survey) Complete() bool { return !slices.Contains(s.found, false) }
+
+func (s *Survey) collect(prefix string, object []byte, depth int) {
+	for name, v := range Members(object) {
+		path := prefix + string(name)
+		if s.remember(path) && v.Kind == Object && depth > 1 {
+			s.collect(path+".", v.Raw, depth-1)
+		}
+	}
+}
+
+func (s *Survey) remember(name string) bool {
+	if len(name) > surveyNameBytes || len(s.names) >= surveyNames {
+		return false
+	}
+	s.names[name] = struct{}{}
+	return true
+}
+
+// Err names each path that no record had, not even as null. It is nil if no
+// record could be read.
+func (s *Survey) Err() error {
+	if s.records == 0 {
+		return nil
+	}
+	names := slices.Sorted(maps.Keys(s.names))
+	var problems []string
+	for i, found := range s.found {
+		if found {
+			continue
+		}
+		problem := fmt.Sprintf("no `%s`; %s", s.scanner.Path(i), s.hint(&s.scanner.fields[i], names))
+		if !slices.Contains(problems, problem) {
+			problems = append(problems, problem)
+		}
+	}
+	if len(problems) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(problems, "\n"))
+}
+
+func (s *Survey) hint(f *field, names []string) string {
+	const listed = 12
+	switch {
+	case f.origin == fromSubject:
+		return "the records' subjects have too few tokens"
+	case f.origin == fromAttribute && !slices.Contains(names, "specversion"):
+		return "the records are not CloudEvents"
+	case f.origin == fromBody && s.text && len(names) == 1:
+		return "the records are lines of text, whose one field is `line`"
+	case len(names) == 0:
+		return "the records have no fields"
+	}
+	wanted := f.name
+	if f.origin == fromHeader {
+		wanted = f.path
+	}
+	if nearest, ok := Nearest(wanted, names); ok {
+		return "the records have `" + printable(nearest) + "`"
+	}
+	names = slices.Clone(names)
+	slices.SortStableFunc(names, func(a, b string) int { return strings.Count(a, ".") - strings.Count(b, ".") })
+	hint := "the records have `" + printable(strings.Join(names[:min(len(names), listed)], "`, `")) + "`"
+	if len(names) > listed {
+		hint += fmt.Sprintf(" and %d more", len(names)-listed)
+	}
+	return hint
+}
+
+// printable keeps a record's names from sending control codes to a terminal.
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, s)
+}
+
+// Nearest returns the name that was most likely meant: the same but for case,
+// accents and punctuation, the same at another depth, a few edits away, or one
+// that starts or ends with it. Of equally near names the first wins.
+func Nearest(wanted string, names []string) (nearest string, ok bool) {
+	last := func(path string) string { return fold(path[strings.LastIndexByte(path, '.')+1:]) }
+	want, wantLast := fold(wanted), last(wanted)
+	edits := min((len(want)+2)/3, len(want)-1, 4)
+	best := 0
+	for _, name := range names {
+		have := fold(name)
+		distance := levenshtein.ComputeDistance(want, have)
+		var score int
+		switch {
+		case distance == 0:
+		case wantLast != "" && wantLast == last(name):
+			score = 100 + distance
+		case distance <= edits:
+			score = 1000 * distance
+		case len(want) >= 3 && (strings.HasPrefix(have, want) || strings.HasSuffix(have, want)):
+			score = 10_000 + distance
+		default:
+			continue
+		}
+		if !ok || score < best {
+			nearest, best, ok = name, score, true
+		}
+	}
+	return nearest, ok
+}
+
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return unicode.ToLower(r)
+		}
+		return -1
+	}, norm.NFD.String(name))
+}
