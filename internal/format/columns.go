@@ -7,8 +7,10 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/record"
 )
 
 // ExtraColumn is the last column of every CSV and Parquet file: a JSON object
@@ -43,7 +45,7 @@ type Column struct {
 func (c Column) String() string {
 	name := c.Name
 	if name != strings.TrimSpace(name) || strings.ContainsAny(name, "\",:()\n\r") {
-		name = string(appendJSONString(nil, name))
+		name = string(appendJSONString(nil, []byte(name)))
 	}
 	return name + ":" + c.typeName()
 }
@@ -55,9 +57,21 @@ func (c Column) typeName() string {
 	return string(c.Type)
 }
 
-func appendJSONString(dst []byte, s string) []byte {
-	quoted, _ := json.Marshal(s) // a string always has a JSON form
-	return append(dst, quoted...)
+// appendJSONString quotes valid UTF-8 without allocating, which encoding/json cannot.
+func appendJSONString(dst, text []byte) []byte {
+	const hex = "0123456789abcdef"
+	dst = append(dst, '"')
+	for _, c := range text {
+		switch {
+		case c == '"' || c == '\\':
+			dst = append(dst, '\\', c)
+		case c < ' ':
+			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
+		default:
+			dst = append(dst, c)
+		}
+	}
+	return append(dst, '"')
 }
 
 // ParseColumns reads "name:type,...". A name without a type is a string
@@ -66,6 +80,9 @@ func appendJSONString(dst []byte, s string) []byte {
 func ParseColumns(list string) ([]Column, error) {
 	if strings.TrimSpace(list) == "" {
 		return nil, nil
+	}
+	if !utf8.ValidString(list) {
+		return nil, errors.New("--columns is not valid UTF-8")
 	}
 	var columns []Column
 	seen := map[string]string{}
@@ -94,7 +111,7 @@ func ParseColumns(list string) ([]Column, error) {
 	return columns, nil
 }
 
-// splitColumns cuts at the commas that are outside quotes and parentheses.
+// splitColumns cuts at the commas that are outside quotes and a decimal's parentheses.
 func splitColumns(list string) []string {
 	var items []string
 	start, quoted, bracketed := 0, false, false
@@ -105,8 +122,10 @@ func splitColumns(list string) []string {
 		case c == '"':
 			quoted = !quoted
 		case quoted:
-		case c == '(' || c == ')':
-			bracketed = c == '('
+		case c == '(':
+			bracketed = strings.HasSuffix(strings.ToLower(strings.TrimSpace(list[start:i])), string(Decimal))
+		case c == ')':
+			bracketed = false
 		case c == ',' && !bracketed:
 			items = append(items, list[start:i])
 			start = i + 1
@@ -127,6 +146,9 @@ func parseColumn(item string) (Column, error) {
 	}
 	if name == "" {
 		return Column{}, errors.New("a column needs a name: write name:type")
+	}
+	if _, err := record.NewScanner(name); err != nil {
+		return Column{}, err
 	}
 	c, err := parseType(strings.ToLower(typeName))
 	c.Name = name
