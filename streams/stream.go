@@ -102,6 +102,12 @@ func (s *Stream) Purge(ctx context.Context, subject string, below uint64) error 
 	return err
 }
 
+// PurgeAll removes every message that matches the subject (all, if it is empty).
+func (s *Stream) PurgeAll(ctx context.Context, subject string) error {
+	_, err := s.call(ctx, "PURGE", apiRequest{Filter: subject})
+	return err
+}
+
 // Publish stores a message with no fence. A lost reply can store it twice, so
 // it suits only messages whose readers drop repeats.
 func (s *Stream) Publish(ctx context.Context, m Message) (uint64, error) {

@@ -18,7 +18,7 @@ func (s *Spec) Flags() *pflag.FlagSet {
 	text(&s.Stream, "stream", "read this existing stream, and never change it (default: a stream of the pipeline's own)")
 	f.StringSliceVar(&s.Subjects, "subjects", s.Subjects, "read only these subjects of --stream")
 	text(&s.From, "from", "read the outputs of this `pipeline`")
-	toggle(&s.AllowGaps, "allow-gaps", "accept a --stream that deletes messages in the middle")
+	toggle(&s.AllowGaps, "allow-gaps", "go on when the source has deleted messages that were not yet read")
 	toggle(&s.External, "external", "no source: other programs write the temp objects and publish the FileResults")
 
 	text(&s.To, "to", "write files to this directory or s3://bucket/prefix `URL`")
@@ -61,7 +61,7 @@ func (s *Spec) Flags() *pflag.FlagSet {
 // Tunable reports whether the named setting may change after create.
 func Tunable(name string) bool {
 	return slices.Contains([]string{
-		"on-misaligned", "max-dropped", "file-size",
+		"on-misaligned", "max-dropped", "allow-gaps", "file-size",
 		"bundle-size", "bundle-interval", "commit-interval", "output-retention",
 	}, name)
 }

@@ -14,7 +14,7 @@ import (
 
 // Normalize fills in the defaults and checks every setting. Its error is an *Error.
 func (s *Spec) Normalize() error {
-	for _, step := range []func() error{s.checkStages, s.checkSource, s.normalizeFiles, s.normalizeKeyed, s.normalizeTuning} {
+	for _, step := range []func() error{s.checkStages, s.checkSource, s.normalizeFiles, s.normalizeKeyed, s.normalizeTuning, s.checkGrammars} {
 		if err := step(); err != nil {
 			return &Error{err}
 		}
@@ -74,7 +74,7 @@ func (s *Spec) checkSource() error {
 	case strings.ContainsAny(s.Stream, " \t\r\n.*>/\\"):
 		return fmt.Errorf("--stream %q is not a stream's name; subjects go in --subjects", s.Stream)
 	case s.Stream == "":
-		return s.unused("--stream", "subjects", "allow-gaps")
+		return s.unused("--stream", "subjects")
 	}
 	filter := regexp.MustCompile(`^(([^\s.*>]+|\*)\.)*([^\s.*>]+|\*|>)$`)
 	for i, subject := range s.Subjects {
