@@ -1,0 +1,51 @@
+package spec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/format"
+	"github.com/millrace/millrace/internal/naming"
+	"github.com/millrace/millrace/internal/record"
+)
+
+// checkGrammars has each setting that is a small language read by its own parser.
+func (s *Spec) checkGrammars() error {
+	if s.Time == "" {
+		if err := s.unused("--time", "time-format"); err != nil {
+			return err
+		}
+	}
+	if _, err := record.NewTimeParser(s.TimeFormat, s.Timezone); err != nil {
+		return err
+	}
+	for _, field := range []struct{ flag, path string }{{"time", s.Time}, {"key", s.Key}} {
+		if field.path != "" {
+			if _, err := record.NewScanner(field.path); err != nil {
+				return fmt.Errorf("--%s: %w", field.flag, err)
+			}
+		}
+	}
+	if s.HasFiles() {
+		return s.checkFiles()
+	}
+	return nil
+}
+
+func (s *Spec) checkFiles() error {
+	if _, err := naming.ParseDestination(s.Destination); err != nil {
+		return err
+	}
+	if s.Columns != "" {
+		if !format.HasColumns(s.Format) {
+			return errors.New("--columns needs --format csv or --format parquet")
+		}
+		if _, err := format.ParseColumns(s.Columns); err != nil {
+			return err
+		}
+	}
+	s.Suffix = cmp.Or(s.Suffix, format.Suffix(s.Format, s.Compression))
+	_, err := naming.ParseFileName(s.Prefix, s.ShardTemplate, s.Suffix, s.Windowed())
+	return err
+}
