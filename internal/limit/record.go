@@ -12,6 +12,8 @@ const (
 	// PackLinesBytes bounds the header that holds a pack's line numbers, since
 	// JetStream refuses a message with more than 64 KiB of headers.
 	PackLinesBytes = 24 << 10
+	// PackStylesBytes bounds the header that holds a pack's number styles.
+	PackStylesBytes = 16 << 10
 	// ReasonBytes bounds the reason that travels with a rejected record.
 	ReasonBytes = 1024
 

@@ -23,7 +23,7 @@ type DeadLetter struct {
 	Seq     uint64 `json:"seq"`
 	Index   int    `json:"index"`
 	Subject string `json:"subject,omitempty"`
-	// Header holds the publisher's own headers, such as a CloudEvent's attributes.
+	// Header holds the content type and a binary CloudEvent's attributes.
 	Header map[string][]string `json:"headers,omitempty"`
 	Data   []byte              `json:"-"`
 }

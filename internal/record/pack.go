@@ -36,7 +36,8 @@ type Pack struct {
 	Input string
 	// Text says that the records are lines of text.
 	Text bool
-	// Styles says how the strings of each field write numbers.
+	// Styles says how the strings of each field write numbers. The entry "" is
+	// for every field that has none; without it they are Plain.
 	Styles map[string]Style
 
 	body    []byte

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -129,10 +130,14 @@ func (p *parser) explain(doc []byte, end int) error {
 	switch {
 	case p.tooDeep:
 		return fmt.Errorf("the record is nested more than %d deep", limit.Nesting)
+	case bytes.HasPrefix(doc, []byte("\x1f\x8b")) || bytes.HasPrefix(doc, []byte("\x28\xb5\x2f\xfd")):
+		return errors.New("the record is compressed; publish it uncompressed, or as a file")
+	case isUTF16(doc):
+		return errors.New("the record is UTF-16 that is not JSON objects; publish it as UTF-8")
 	case size == 0:
 		return errors.New("invalid JSON: it ends too soon")
 	case r == utf8.RuneError && size == 1:
-		return fmt.Errorf("invalid JSON: not UTF-8 at byte %d", i+1)
+		return fmt.Errorf("the record is not valid UTF-8, at byte %d", i+1)
 	default:
 		return fmt.Errorf("invalid JSON: unexpected %s at byte %d", excerpt(string(r)), i+1)
 	}
@@ -206,15 +211,11 @@ func (s *Scanner) Number(i int) ([]byte, error) {
 	if v.Absent() {
 		return nil, nil
 	}
-	style := Plain
-	if v.Kind == String {
-		style = s.Style(s.fields[i].name)
-	}
 	if v.Kind == Number && isPlainDecimal(v.Raw) {
 		return v.Raw, nil
 	}
 	start := len(s.arena)
-	arena, err := v.AppendNumber(s.arena, style)
+	arena, err := v.AppendNumber(s.arena, s.Style(s.fields[i].name))
 	if err != nil {
 		return nil, fmt.Errorf("field `%s`: %w", s.fields[i].path, err)
 	}
@@ -227,7 +228,10 @@ func (s *Scanner) Style(name string) Style {
 	if header := s.msg.own(headerNumbers); header != s.stylesHeader {
 		s.stylesHeader, s.styles = header, decodeStyles(header)
 	}
-	return s.styles[name]
+	if style, ok := s.styles[name]; ok {
+		return style
+	}
+	return s.styles[otherFields]
 }
 
 // JSON returns the record as a JSON object on one line, without a newline. That

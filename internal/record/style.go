@@ -3,7 +3,12 @@ package record
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/limit"
 )
 
 // Style is how the strings of one column write numbers.
@@ -67,21 +72,40 @@ func DetectStyle(cells []string, commaLikely bool) (Style, error) {
 	}
 }
 
-// styleSet holds the style of each field; one that is not in it is Plain.
+// styleSet holds the style of each field.
 type styleSet map[string]Style
 
+// otherFields is the entry of a styleSet for the fields that have none.
+const otherFields = ""
+
+// encodeStyles keeps the header within its limit: if a very wide table leaves no
+// room for some fields, they become Unsettled, which misreads nothing.
 func encodeStyles(styles styleSet) string {
-	values := url.Values{}
-	for name, style := range styles {
-		if style != Plain {
-			values.Set(name, style.String())
+	encode := func(others Style) (header string, complete bool) {
+		var entries []string
+		if others != Plain {
+			entries = append(entries, "="+others.String())
 		}
+		size := 0
+		for _, name := range slices.Sorted(maps.Keys(styles)) {
+			if name == otherFields || styles[name] == others {
+				continue
+			}
+			entry := url.QueryEscape(name) + "=" + styles[name].String()
+			if size += len(entry) + 1; size <= limit.PackStylesBytes {
+				entries = append(entries, entry)
+			}
+		}
+		return strings.Join(entries, "&"), size <= limit.PackStylesBytes
 	}
-	return values.Encode()
+	header, complete := encode(styles[otherFields])
+	if !complete {
+		header, _ = encode(Unsettled)
+	}
+	return header
 }
 
-// decodeStyles takes a style that it does not know as Unsettled, which misreads
-// nothing.
+// decodeStyles takes a style that it does not know as Unsettled.
 func decodeStyles(header string) styleSet {
 	values, _ := url.ParseQuery(header) // It keeps the pairs that it can read.
 	styles := make(styleSet, len(values))

@@ -26,7 +26,7 @@ type Survey struct {
 	found   []bool
 	names   map[string]struct{}
 	records int
-	text    bool
+	objects bool // some record is not a line of text
 }
 
 // NewSurvey returns a survey of the given paths.
@@ -50,7 +50,7 @@ func (s *Survey) Add(r *Record) {
 	if s.Complete() {
 		return
 	}
-	s.text = s.text || r.Text
+	s.objects = s.objects || !r.Text
 	s.collect("", s.scanner.JSON(), surveyDepth)
 	if r.Msg != nil && r.Msg.own(headerKind) == "" {
 		for _, name := range slices.Sorted(maps.Keys(r.Msg.Header)) {
@@ -109,7 +109,7 @@ func (s *Survey) hint(f *field, names []string) string {
 		return "the records' subjects have too few tokens"
 	case f.origin == fromAttribute && !slices.Contains(names, "specversion"):
 		return "the records are not CloudEvents"
-	case f.origin == fromBody && s.text && len(names) == 1:
+	case f.origin == fromBody && !s.objects:
 		return "the records are lines of text, whose one field is `line`"
 	case len(names) == 0:
 		return "the records have no fields"

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 	_ "time/tzdata" // Zones must work in an image that holds only the binary.
@@ -132,6 +131,8 @@ func (p *TimeParser) parseISO(b []byte) (time.Time, bool) {
 		return inZone(wall, p.zone), true
 	}
 	offset, ok := readOffset(b[i:])
+	// What follows a date alone, as in 2026-03-04-05, may well be an hour.
+	ok = ok && (i > len(time.DateOnly) || len(b) > len("2026-03-04-0500") || b[i] == 'Z')
 	return wall.Add(-time.Duration(offset) * time.Second), ok
 }
 
@@ -203,43 +204,6 @@ func inZone(wall time.Time, zone *time.Location) time.Time {
 	return wall.Add(-before)
 }
 
-// parseEpoch takes plain decimal text. With no format its size gives its unit,
-// which is right for any time from March 1973 to the year 5138.
-func (p *TimeParser) parseEpoch(number []byte) (time.Time, error) {
-	digits, negative := bytes.CutPrefix(number, []byte{'-'})
-	whole, fraction, _ := bytes.Cut(digits, []byte{'.'})
-	unit := p.unit
-	if unit == 0 {
-		if isCompactDate(number) {
-			return time.Time{}, errors.New("may be a date or an epoch time; say which with --time-format, such as %Y%m%d or unix")
-		}
-		unit = time.Second
-		for size := 11; len(whole) > size && unit > time.Nanosecond; size += 3 {
-			unit /= 1000
-		}
-	}
-	n, err := strconv.ParseInt(string(whole), 10, 64)
-	perSecond := int64(time.Second / unit)
-	if err != nil || n/perSecond > 1<<40 {
-		return time.Time{}, errors.New("is too large for an epoch time")
-	}
-	seconds, nanos := n/perSecond, n%perSecond*int64(unit)+int64(billionths(fraction))/perSecond
-	if negative {
-		seconds, nanos = -seconds, -nanos
-	}
-	return time.Unix(seconds, nanos), nil
-}
-
-// isCompactDate reports whether a number looks like 20260304, alone or with a
-// time. As an epoch time it would lie before 1977 or after 2500.
-func isCompactDate(b []byte) bool {
-	if len(b) != 8 && len(b) != 12 && len(b) != 14 && len(b) != 17 || digitsEnd(b, 0) != len(b) {
-		return false
-	}
-	century, month, day := twoDigits(b, 0), twoDigits(b, 4), twoDigits(b, 6)
-	return (century == 19 || century == 20) && month >= 1 && month <= 12 && day >= 1 && day <= 31
-}
-
 // parseNamed reads the forms that can be read in one way only, though they are
 // not RFC 3339: the common log format, e-mail and HTTP dates, basic ISO 8601.
 func (p *TimeParser) parseNamed(text string) (time.Time, error) {
@@ -256,7 +220,11 @@ func (p *TimeParser) parseNamed(text string) (time.Time, error) {
 			return t, nil
 		}
 	}
-	for _, layout := range [...]string{"2/Jan/2006:15:04:05", "20060102T150405"} {
+	for _, layout := range [...]string{
+		"2/Jan/2006:15:04:05", "20060102T150405",
+		"2006-1-2 15:04:05", "2006-1-2 15:04", "2006-1-2",
+		"2006/1/2 15:04:05", "2006/1/2 15:04", "2006/1/2",
+	} {
 		if wall, err := time.ParseInLocation(layout, bare, time.UTC); err == nil {
 			return inZone(wall, p.zone), nil
 		}
