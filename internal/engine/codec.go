@@ -12,12 +12,14 @@ import (
 	"github.com/millrace/millrace/internal/guard"
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/varint"
+	"github.com/millrace/millrace/partition"
 )
 
 // A delta and a snapshot have one layout; a snapshot is the delta from nothing. Numbers are
 // varints, and byte strings begin with their length.
 //
 //	version, kind, group
+//	the scheme that the keys were grouped by: partitioner, key type, number of groups
 //	counts, in the order of Counts.fields
 //	the guard's tally: records seen, number of drops, then each drop's distance back
 //	number of timers, then for each: key, name, 1 and its time in Unix nanoseconds, or 0 if cancelled
@@ -55,6 +57,9 @@ func (g *Group) Snapshot(dst []byte) []byte {
 func (g *Group) encode(dst []byte, kind byte, timerIDs []timerID, rows iter.Seq[row]) []byte {
 	start := len(dst)
 	dst = binary.AppendUvarint(append(dst, version, kind), uint64(g.index))
+	scheme := g.engine.scheme
+	dst = varint.AppendBytes(varint.AppendBytes(dst, string(scheme.Partitioner)), string(scheme.KeyType))
+	dst = binary.AppendUvarint(dst, uint64(scheme.Groups))
 	for _, n := range g.counts.fields() {
 		dst = binary.AppendUvarint(dst, *n)
 	}
@@ -103,6 +108,10 @@ func (g *Group) Restore(data []byte) error {
 	v, kind, index := r.Uint(), r.Uint(), r.Uint()
 	if v != version || kind > kindSnapshot || index != uint64(g.index) {
 		return fmt.Errorf("%w: group %d was given an entry of version %d, kind %d, group %d", ErrDamaged, g.index, v, kind, index)
+	}
+	stored := partition.Scheme{Partitioner: partition.Partitioner(r.Bytes()), KeyType: partition.KeyType(r.Bytes()), Groups: int(r.Uint())}
+	if stored != g.engine.scheme {
+		return fmt.Errorf("%w: group %d was built under %v, and the guard has %v", ErrDamaged, g.index, stored, g.engine.scheme)
 	}
 	if kind == kindSnapshot {
 		*g = *g.engine.NewGroup(g.index)
