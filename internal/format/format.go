@@ -107,6 +107,9 @@ func (f *Format) Empty() []byte { return bytes.Clone(f.empty) }
 // end, which a store can do on its own side.
 func (f *Format) Concatenates() bool { return !HasColumns(f.name) }
 
+// Verbatim reports whether a file is just its rows, so that Write only copies them.
+func (f *Format) Verbatim() bool { return f.Concatenates() && f.codec.name == None }
+
 // Write writes one file. Each block holds whole rows, as an Encoder of f made them.
 func (f *Format) Write(w io.Writer, blocks [][]byte) error {
 	if f.name == Parquet {

@@ -21,6 +21,9 @@ const (
 	// BundlesAtOnce caps how many full buffers one process holds, however many
 	// cores it has.
 	BundlesAtOnce = 8
+	// BundleFiles is the most temp objects that one bundle may need. Each costs
+	// memory until the attempt is announced.
+	BundleFiles = 500_000
 	// BundleUploads is how many temp objects of one bundle are put at once.
 	BundleUploads = 32
 )
