@@ -113,6 +113,25 @@ func (r *Reader) Next() (Record, error) {
 	return rec, err
 }
 
+// NextCells moves on by one row of a CSV input without making a record of it,
+// which is the fast way to look down a column. It calls visit for each of the
+// given columns, with its place among them. A rejected row has no cells.
+func (r *Reader) NextCells(columns []int, visit func(i int, cell []byte)) error {
+	p, ok := r.parser.(*csvParser)
+	if !ok {
+		return io.EOF
+	}
+	rec, err := p.row()
+	if err != nil || rec.Rejected != "" {
+		return err
+	}
+	for i, column := range columns {
+		cell, _ := r.chars.decode(p.cell(column))
+		visit(i, cell)
+	}
+	return nil
+}
+
 // Close releases the decompressors. It does not close the underlying reader.
 func (r *Reader) Close() { r.source.Close() }
 

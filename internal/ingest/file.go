@@ -1,0 +1,227 @@
+package ingest
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/millrace/millrace/internal/input"
+	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/record"
+)
+
+const (
+	stdinName = "stdin"
+	note1252  = "is not UTF-8, and is read as Windows-1252; if that is wrong, name its --encoding"
+)
+
+var errChanged = errors.New("it changed while it was being read; some of its records may have been added")
+
+// file is one input.
+type file struct {
+	name    string
+	opt     input.Options
+	id      string // of its content, without compression
+	reading string // of all that decides how the content is cut into records
+	info    input.Info
+
+	size  int64    // as stored; what is appended after Open is not read
+	crc   uint32   // of those bytes
+	spool *os.File // for what cannot be read twice
+	live  *pump
+
+	styles  map[string]record.Style
+	settled *numberFields // what styles was worked out for
+}
+
+func (f *file) failed(err error) error { return fmt.Errorf("input %s: %w", f.name, err) }
+
+func (f *file) open(ctx context.Context, stdin io.Reader, opt Options) error {
+	src, once, isStdin := stdin, true, f.name == stdinPath
+	if isStdin {
+		f.name = stdinName
+	} else {
+		handle, err := os.Open(f.name)
+		if err != nil {
+			return refusal{errors.Unwrap(err)}
+		}
+		defer handle.Close()
+		src, once = handle, !isRegular(handle)
+	}
+	switch {
+	case isStdin && opt.Follow && !isRegular(stdin):
+		f.id, f.reading, f.live, f.opt.Live = digest(rand.Text()), "live", newPump(stdin), true
+		f.live.gather(ctx)
+	case once:
+		if err := f.spoolFrom(ctx, src, opt.SpoolDir); err != nil {
+			return err
+		}
+	default:
+		if err := f.identify(ctx, src); err != nil {
+			return err
+		}
+	}
+	return f.inspect(ctx, func(r *input.Reader) error {
+		f.info = r.Info()
+		if f.live == nil {
+			f.reading = digest(fmt.Sprintln(f.info.Format, f.info.Encoding, f.info.Delimiter, f.info.HeaderLine, f.info.Columns))[:8]
+		}
+		return nil
+	})
+}
+
+func isRegular(src io.Reader) bool {
+	handle, ok := src.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := handle.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
+func (f *file) spoolFrom(ctx context.Context, src io.Reader, dir string) (err error) {
+	if dir != "" {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return fmt.Errorf("making a folder for a copy of it: %w", err)
+		}
+	}
+	if f.spool, err = os.CreateTemp(dir, "millrace-input-"); err != nil {
+		return fmt.Errorf("keeping a copy of it: %w", err)
+	}
+	// Without a name, not even a kill leaves it behind. Windows refuses; close tries again.
+	_ = os.Remove(f.spool.Name())
+	p := newPump(src)
+	defer p.stop()
+	return f.identify(ctx, io.TeeReader(p.reader(ctx, nil), f.spool))
+}
+
+// identify hashes the content. As that takes off the compression, a damaged or
+// endless archive is refused before any of it is published.
+func (f *file) identify(ctx context.Context, src io.Reader) error {
+	stored := &tally{ctx: ctx, src: src}
+	content, err := input.Decompress(stored, f.opt)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, content); err != nil {
+		return err
+	}
+	f.id, f.size, f.crc = hex.EncodeToString(hash.Sum(nil)[:idBytes]), stored.size, stored.crc
+	return nil
+}
+
+func (f *file) close() {
+	if f.live != nil {
+		f.live.stop()
+	}
+	if f.spool != nil {
+		_ = f.spool.Close()
+		_ = os.Remove(f.spool.Name())
+	}
+}
+
+// read calls use with a reader from the start of a file that is not live, and
+// with the count of the stored bytes that it has taken.
+func (f *file) read(ctx context.Context, use func(*input.Reader, *tally) error) error {
+	handle := f.spool
+	if handle == nil {
+		var err error
+		if handle, err = os.Open(f.name); err != nil {
+			return err
+		}
+		defer handle.Close()
+	}
+	return f.parse(&tally{ctx: ctx, src: io.NewSectionReader(handle, 0, f.size), expect: f}, use)
+}
+
+func (f *file) parse(stored *tally, use func(*input.Reader, *tally) error) error {
+	r, err := input.NewReader(stored, f.name, f.opt)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return use(r, stored)
+}
+
+// inspect is read that also serves a live input, from what it has given so far.
+// That is not consumed, and what is wrong with it is left for Publish to find.
+func (f *file) inspect(ctx context.Context, use func(*input.Reader) error) error {
+	look := func(r *input.Reader, _ *tally) error { return use(r) }
+	if f.live == nil {
+		return f.read(ctx, look)
+	}
+	err := f.parse(&tally{ctx: ctx, src: f.live.gathered()}, look)
+	if errors.Is(err, errNotYet) {
+		return nil
+	}
+	return err
+}
+
+// first returns up to n of the first records, as a stage will see them.
+func (f *file) first(ctx context.Context, n int, styles map[string]record.Style) (records []record.Record, err error) {
+	err = f.inspect(ctx, func(r *input.Reader) error {
+		pack := record.Pack{Input: f.name, Text: r.Info().Format == input.Text, Styles: styles}
+		flush := func() {
+			records = slices.AppendSeq(records, record.Split(&record.Message{Header: pack.Header(), Data: bytes.Clone(pack.Bytes())}))
+			pack.Reset()
+		}
+		defer flush()
+		for size := 0; n > 0 && size < limit.InputSampleBytes; n-- {
+			rec, err := r.Next()
+			if err != nil {
+				return ignoreEOF(err)
+			}
+			if size += len(rec.Data); rec.Rejected == "" {
+				pack.Add(rec.Data, rec.Line)
+				continue
+			}
+			flush()
+			rejected := &record.Message{Header: record.RejectedHeader(f.name, rec.Line, rec.Rejected), Data: bytes.Clone(rec.Data)}
+			records = slices.AppendSeq(records, record.Split(rejected))
+		}
+		return nil
+	})
+	return records, err
+}
+
+func (f *file) guessed1252(info input.Info) bool {
+	return info.Encoding == "windows-1252" && f.opt.Encoding == ""
+}
+
+func ignoreEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// tally counts and sums the bytes that are read, and stops when ctx ends.
+type tally struct {
+	ctx    context.Context
+	src    io.Reader
+	expect *file // if set, the end is an error unless the bytes were these
+	size   int64
+	crc    uint32
+}
+
+func (t *tally) Read(p []byte) (int, error) {
+	if err := t.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := t.src.Read(p)
+	t.size, t.crc = t.size+int64(n), crc32.Update(t.crc, crc32.IEEETable, p[:n])
+	if f := t.expect; f != nil && errors.Is(err, io.EOF) && (t.size != f.size || t.crc != f.crc) {
+		return 0, errChanged
+	}
+	return n, err
+}

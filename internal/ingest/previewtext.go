@@ -1,0 +1,114 @@
+package ingest
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+)
+
+// WriteText writes the preview for a person to read.
+func (p *Preview) WriteText(w io.Writer) error {
+	var out bytes.Buffer
+	if len(p.Inputs) == 0 {
+		out.WriteString("The inputs hold no records.\n")
+	}
+	for i, in := range p.Inputs {
+		if i > 0 {
+			out.WriteByte('\n')
+		}
+		fmt.Fprintf(&out, "%s: %s\n", printable(in.Name), in.summary())
+		if len(in.Columns) > 0 {
+			fmt.Fprintf(&out, "  columns: %s\n", printable(strings.Join(in.Columns, ", ")))
+		}
+		for _, name := range slices.Sorted(maps.Keys(in.Numbers)) {
+			if style := in.Numbers[name]; style == "point" || style == "comma" {
+				fmt.Fprintf(&out, "  %s: numbers with a decimal %s\n", printable(name), style)
+			}
+		}
+		writeTable(&out, in.Records)
+	}
+	_, err := w.Write(out.Bytes())
+	return err
+}
+
+func (in InputPreview) summary() string {
+	if in.Format == "" {
+		return "nothing has come yet"
+	}
+	parts := []string{in.Format, in.Encoding}
+	if in.Compression != "" {
+		parts = append(parts, in.Compression)
+	}
+	if in.Delimiter != "" {
+		parts = append(parts, "delimiter "+strconv.Quote(in.Delimiter))
+	}
+	if in.HeaderLine > 0 {
+		parts = append(parts, fmt.Sprint("header on line ", in.HeaderLine))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// writeTable leaves out the columns that are empty in every row.
+func writeTable(out *bytes.Buffer, records []RecordPreview) {
+	if len(records) == 0 {
+		return
+	}
+	rows := [][]string{{"LINE", "KEY", "GROUP", "TIME", "NUMBERS", "PATH", "RECORD"}}
+	for _, r := range records {
+		rows = append(rows, r.cells())
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[i] != "" }) {
+				fmt.Fprint(table, "\t", printable(cmp.Or(cell, "-")))
+			}
+		}
+		fmt.Fprintln(table)
+	}
+	_ = table.Flush() // A bytes.Buffer does not fail.
+}
+
+func (r RecordPreview) cells() []string {
+	var key, group, at string
+	if r.Key != nil {
+		key, group = cmp.Or(clip(*r.Key), `""`), strconv.Itoa(*r.Group)
+	}
+	if r.Time != nil {
+		at = r.Time.Format(time.RFC3339Nano)
+	}
+	var numbers []string
+	for _, name := range slices.Sorted(maps.Keys(r.Numbers)) {
+		numbers = append(numbers, name+"="+r.Numbers[name])
+	}
+	last := clip(r.Data)
+	if r.DeadLetter != "" {
+		last = "dead letter: " + r.DeadLetter
+	}
+	return []string{strconv.Itoa(r.Line), key, group, at, strings.Join(numbers, " "), r.Path, last}
+}
+
+func clip(text string) string {
+	if short := fmt.Sprintf("%.48s", text); short != text {
+		return short + "..."
+	}
+	return text
+}
+
+// printable keeps an input from sending control codes to a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}

@@ -1,0 +1,97 @@
+package ingest
+
+import (
+	"github.com/millrace/millrace/internal/input"
+	"github.com/millrace/millrace/internal/keying"
+	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/partition"
+)
+
+// splitter partitions records for a pipeline that skips the shuffle. It holds a
+// chunk of them, and gives it to a packer one key group after the other.
+type splitter struct {
+	packer  *packer
+	scanner *record.Scanner
+	keyer   *keying.Keyer
+	current record.Record
+
+	data   []byte
+	groups [][]held
+	count  int64
+}
+
+// held is a record whose bytes are in splitter.data.
+type held struct {
+	start, end, line int
+	index            int64
+	rejected         string
+}
+
+const heldSize = 48
+
+func newKeyer(s spec.Spec) (*keying.Keyer, error) {
+	return keying.New(s.Key, partition.Scheme{
+		Partitioner: partition.Partitioner(s.Partitioner), KeyType: partition.KeyType(s.KeyType), Groups: s.KeyGroups,
+	})
+}
+
+func newSplitter(s spec.Spec, p *packer) (*splitter, error) {
+	scanner, err := record.NewScanner(s.Key)
+	if err != nil {
+		return nil, err
+	}
+	keyer, err := newKeyer(s)
+	if err != nil {
+		return nil, err
+	}
+	pack := &p.packs[0]
+	return &splitter{
+		packer: p, scanner: scanner, keyer: keyer, groups: make([][]held, s.KeyGroups),
+		current: record.Record{Msg: &record.Message{Header: pack.Header()}, Text: pack.Text},
+	}, nil
+}
+
+// groupOf is 0 for a record with no usable key; that group's worker dead-letters it.
+func (s *splitter) groupOf(rec input.Record) int {
+	s.current.Data = rec.Data
+	if rec.Rejected != "" || s.scanner.Scan(&s.current) != nil {
+		return 0
+	}
+	_, group, err := s.keyer.Key(s.scanner.Value(0))
+	if err != nil {
+		return 0
+	}
+	return group
+}
+
+func (s *splitter) add(rec input.Record) {
+	group, start := s.groupOf(rec), len(s.data)
+	s.data = append(s.data, rec.Data...)
+	s.groups[group] = append(s.groups[group], held{start, len(s.data), rec.Line, s.packer.at.records + s.count, rec.Rejected})
+	s.count++
+	// A chunk that was begun by another publisher keeps the length that it had.
+	begun := s.packer.at.chunk
+	if s.count == begun || begun == 0 && int64(len(s.data))+s.count*heldSize >= limit.InputChunk {
+		s.flush()
+	}
+}
+
+func (s *splitter) flush() {
+	skip := s.packer.at.done
+	s.packer.at.chunk = s.count
+	for group, records := range s.groups {
+		for _, h := range records {
+			if skip--; skip < 0 {
+				s.packer.addTo(group, h.index, input.Record{Data: s.data[h.start:h.end], Line: h.line, Rejected: h.rejected})
+			}
+		}
+		// Room is kept only in proportion, or a hot key that moves would fill every group's.
+		if s.groups[group] = records[:0]; cap(records) > 4*len(records) {
+			s.groups[group] = nil
+		}
+	}
+	s.data, s.count = s.data[:0], 0
+	s.packer.flush()
+}
