@@ -52,7 +52,7 @@ func (s *Spec) Flags() *pflag.FlagSet {
 
 	f.Var(&s.BundleSize, "bundle-size", "source bytes in a bundle (default 32MiB)")
 	f.Var((*duration)(&s.BundleInterval), "bundle-interval", "longest wait before a windowed bundle is cut (default: a quarter of the window, at most 10s)")
-	f.Var((*duration)(&s.CommitInterval), "commit-interval", "least time between commits of a key group (default 100ms)")
+	f.Var((*duration)(&s.CommitInterval), "commit-interval", "least time between commits of a key group (default 50ms)")
 	f.Var((*duration)(&s.OutputRetention), "output-retention", "how long outputs and committed events are kept (default 7d)")
 	f.Var((*count)(&s.Replicas), "replicas", "copies of each stream in a NATS cluster (default 1)")
 	return f

@@ -128,7 +128,7 @@ func (s *Spec) normalizeKeyed() error {
 	}
 	s.KeyGroups = cmp.Or(s.KeyGroups, 128)
 	s.MaxDropped = cmp.Or(s.MaxDropped, 1)
-	s.CommitInterval = cmp.Or(s.CommitInterval, 100*time.Millisecond)
+	s.CommitInterval = cmp.Or(s.CommitInterval, 50*time.Millisecond)
 	return errors.Join(
 		choose("key-type", &s.KeyType, "string", "int32", "int64"),
 		choose("partitioner", &s.Partitioner, "flink", "nats", "kafka"),

@@ -1,0 +1,59 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// The roles that a process can have.
+const (
+	Writer      = "writer"
+	Finalizer   = "finalizer"
+	Shuffle     = "shuffle"
+	KeyedWorker = "keyed-worker"
+)
+
+// Process is what a live service says of itself, as the value of a lease.
+type Process struct {
+	V       int       `json:"v"`
+	ID      string    `json:"id"`
+	Version string    `json:"version"`
+	Started time.Time `json:"started"`
+	Roles   []string  `json:"roles"`
+	// Pipelines are the only ones that it serves. None means all.
+	Pipelines []string  `json:"pipelines,omitempty"`
+	Handlers  []string  `json:"handlers,omitempty"`
+	Troubles  []Trouble `json:"troubles,omitempty"`
+}
+
+// Trouble is an error that a role keeps retrying.
+type Trouble struct {
+	Pipeline string    `json:"pipeline"`
+	Role     string    `json:"role"`
+	Error    string    `json:"error"`
+	Since    time.Time `json:"since"`
+}
+
+// ProcessSubject returns the subject of a process's lease.
+func ProcessSubject(id string) string { return "millrace._.lease.process." + id }
+
+// Processes returns the live services, sorted by ID.
+func (r *Registry) Processes(ctx context.Context) ([]Process, error) {
+	holders, err := r.Leases().Holders(ctx, ProcessSubject("*"))
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, err
+	}
+	var processes []Process
+	for _, subject := range slices.Sorted(maps.Keys(holders)) {
+		process := Process{ID: subject[len(ProcessSubject("")):]}
+		_ = json.Unmarshal(holders[subject], &process) // it is alive, whatever it says
+		processes = append(processes, process)
+	}
+	return processes, nil
+}
