@@ -1,0 +1,106 @@
+package target
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/commit"
+	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/objstore"
+)
+
+// Clear deletes what Millrace wrote in a target, and nothing else. The pipeline
+// that wrote it must have been deleted or have finished. If a manifest or a plan
+// cannot be read, nothing is touched.
+//
+// An interrupted Clear is finished by the next: the lists go after the files that
+// they name, and the owner file, which says that clearing has begun, goes last.
+func Clear(ctx context.Context, store objstore.Store) error {
+	markers, files, err := written(ctx, store)
+	if err != nil {
+		return fmt.Errorf("cannot tell which files Millrace wrote, so none is deleted; remove the old output by hand: %w", err)
+	}
+	if err := beginClearing(ctx, store); err != nil {
+		return err
+	}
+	// Markers go first, so that no reader takes a folder that is losing files for whole.
+	for _, keys := range [][]string{markers, files} {
+		for batch := range slices.Chunk(keys, limit.ClearBatch) {
+			if err := store.Delete(ctx, batch); err != nil {
+				return err
+			}
+		}
+	}
+	for _, folder := range []string{commit.TempDir, commit.DeadLetterDir, probeDir, commit.PlanDir, commit.ManifestDir} {
+		if err := store.Sweep(ctx, folder); err != nil {
+			return err
+		}
+	}
+	return store.Delete(ctx, []string{commit.OwnerKey})
+}
+
+// written returns the names that the manifests and plans account for.
+func written(ctx context.Context, store objstore.Store) (markers, files []string, err error) {
+	folders := make(map[string]bool)
+	for m, err := range Manifests(ctx, store) {
+		if err != nil {
+			return nil, nil, err
+		}
+		folders[commit.Success] = true
+		for _, file := range m.Files {
+			files = append(files, file.Name)
+			if m.Window == commit.GlobalWindow {
+				continue // only a windowed write marks its folders
+			}
+			for folder := path.Clean(file.Destination); folder != "." && folder != "/"; folder = path.Dir(folder) {
+				folders[commit.SuccessKey(folder)] = true
+			}
+		}
+	}
+	for names, err := range plannedNames(ctx, store) {
+		if err != nil {
+			return nil, nil, err
+		}
+		files = append(files, names...)
+	}
+	slices.Sort(files)
+	markers, err = ownMarkers(ctx, store, slices.Sorted(maps.Keys(folders)))
+	return markers, slices.Compact(files), err
+}
+
+// ownMarkers keeps the markers that stand and are empty, as Millrace's are.
+func ownMarkers(ctx context.Context, store objstore.Store, keys []string) ([]string, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit.ManifestsAtOnce)
+	for i, key := range keys {
+		group.Go(func() error {
+			info, err := store.Stat(ctx, key)
+			if errors.Is(err, objstore.ErrNotFound) || err == nil && info.Size > 0 {
+				keys[i], err = "", nil
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.DeleteFunc(keys, func(key string) bool { return key == "" }), err
+}
+
+func beginClearing(ctx context.Context, store objstore.Store) error {
+	owner, err := ReadOwner(ctx, store)
+	format, unreadable := errors.AsType[*commit.FormatError](err)
+	switch {
+	case errors.Is(err, objstore.ErrNotFound), err == nil && owner.Clearing:
+		return nil
+	case unreadable && format.Newer == 0: // it names no file, so its damage hides none
+	case err != nil:
+		return err
+	}
+	// Without its fingerprints, no command takes the rest for its own finished work.
+	return putOwner(ctx, store, Owner{Pipeline: owner.Pipeline, ID: owner.ID, Clearing: true})
+}
