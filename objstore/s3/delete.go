@@ -36,8 +36,7 @@ func (s *Store) delete(ctx context.Context, keys []string) error {
 }
 
 // deleteBatch returns an error for each key that stays. A key counts as gone only
-// when the store says so: minio-go drops some per-key errors, and takes an error
-// inside an HTTP 200 for an empty result.
+// when the store says so, since minio-go drops some per-key errors.
 func (s *Store) deleteBatch(ctx context.Context, keys []string) (refused []error, err error) {
 	answers := make(map[string]error, len(keys))
 	asking := slices.Clone(keys)

@@ -87,6 +87,8 @@ func (s *Store) explainReply(reply minio.ErrorResponse) error {
 		return fmt.Errorf("%w (%s)", objstore.ErrExists, said)
 	case "KeyTooLongError", "XMinioInvalidObjectName":
 		return fmt.Errorf("%w (%s)", objstore.ErrBadKey, said)
+	case "InvalidRange":
+		return fmt.Errorf("%w: the object is shorter than expected", objstore.ErrSize)
 	case "NoSuchUpload":
 		return errNoUpload
 	case "NoSuchBucket":

@@ -200,8 +200,9 @@ func TestABulkDeleteRefuses2Of2500Keys(t *testing.T) {
 
 func TestABulkDeleteFailsInsideHTTP200(t *testing.T) {
 	t.Parallel()
+	var failed atomic.Bool
 	s := open(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if r.URL.Query().Has("delete") {
+		if r.URL.Query().Has("delete") && !failed.Swap(true) {
 			refuse(w, http.StatusOK, "InternalError")
 			return
 		}
