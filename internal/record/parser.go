@@ -79,6 +79,8 @@ func (p *parser) object(b []byte, i, depth int, n *node) int {
 	if i = p.space(b, i+1); at(b, i) == '}' {
 		return i + 1
 	}
+	// This loop is where a pipeline spends its time. It expects compact JSON and
+	// plain strings, and calls out only for what is not.
 	for {
 		if at(b, i) != '"' {
 			if i = p.space(b, i); at(b, i) != '"' {
@@ -92,12 +94,16 @@ func (p *parser) object(b []byte, i, depth int, n *node) int {
 			return i
 		}
 		var child *node
-		if n != nil {
-			if escaped {
-				p.name = appendUnescaped(p.name[:0], b[start:i-1])
-				child = n.child(p.name)
-			} else if n.mayHave(i - 1 - start) {
-				child = n.child(b[start : i-1])
+		if n != nil && n.table != nil {
+			name := b[start : i-1]
+			switch child = n.table[slot(b[start:], len(name))]; {
+			case escaped:
+				p.name = appendUnescaped(p.name[:0], name)
+				child = n.byName[string(p.name)]
+			case child == n:
+				child = n.byName[string(name)]
+			case child != nil && child.name != string(name):
+				child = nil
 			}
 		}
 		if at(b, i) != ':' {

@@ -11,29 +11,31 @@ import (
 // node is a place in a record that some path wants, and where the last pass
 // found it.
 type node struct {
-	name     string
-	index    int // the name as an array index, or -1
-	children []*node
-	lengths  uint64 // a bit for the length, modulo 64, of each child's name
+	name  string
+	index int // the name as an array index, if it is one
 
 	pass       uint64
 	start, end int
+
+	children []*node
+	indexed  []*node // those whose name is an array index
+	// Most members are not wanted, and the table says so in one step. It has
+	// the child for each slot, or the node itself where several share one.
+	table  *[slots]*node
+	byName map[string]*node
 }
 
-func (n *node) mayHave(length int) bool { return n.lengths&(1<<(length&63)) != 0 }
+const slots = 128
 
-func (n *node) child(name []byte) *node {
-	for _, c := range n.children {
-		if len(c.name) == len(name) && (len(name) == 0 || c.name[0] == name[0]) && c.name == string(name) {
-			return c
-		}
-	}
-	return nil
+// slot hashes the name at the start of b. Its closing quote must follow it, so
+// that an empty name needs no test.
+func slot(b []byte, length int) uint {
+	return (uint(length)*29 + uint(b[0]) + uint(b[length/2])*5) % slots
 }
 
 func (n *node) element(index int) *node {
 	if n != nil {
-		for _, c := range n.children {
+		for _, c := range n.indexed {
 			if c.index == index {
 				return c
 			}
@@ -51,15 +53,22 @@ func (n *node) forget() {
 
 // add returns the child of that name, making it if need be.
 func (n *node) add(name string) *node {
-	if c := n.child([]byte(name)); c != nil {
+	if c := n.byName[name]; c != nil {
 		return c
 	}
-	c := &node{name: name, index: -1}
+	c := &node{name: name}
 	if index, err := strconv.Atoi(name); err == nil && strconv.Itoa(index) == name {
-		c.index = index
+		c.index, n.indexed = index, append(n.indexed, c)
 	}
-	n.children = append(n.children, c)
-	n.lengths |= 1 << (len(name) & 63)
+	if n.table == nil {
+		n.table, n.byName = new([slots]*node), map[string]*node{}
+	}
+	n.children, n.byName[name] = append(n.children, c), c
+	if entry := &n.table[slot([]byte(name+`"`), len(name))]; *entry == nil {
+		*entry = c
+	} else {
+		*entry = n
+	}
 	return c
 }
 
@@ -100,6 +109,8 @@ type field struct {
 	origin origin
 	name   string // the path without its prefix
 	token  int    // of the subject: from 1, from -1 for the last, or 0 for all
+
+	style Style // in the last pack whose numbers were read
 
 	nodes  []*node // where the record may hold it, in order of preference
 	inData []*node // where a CloudEvent's data may

@@ -214,8 +214,9 @@ func (s *Scanner) Number(i int) ([]byte, error) {
 	if v.Kind == Number && isPlainDecimal(v.Raw) {
 		return v.Raw, nil
 	}
+	s.readStyles()
 	start := len(s.arena)
-	arena, err := v.AppendNumber(s.arena, s.Style(s.fields[i].name))
+	arena, err := v.AppendNumber(s.arena, s.fields[i].style)
 	if err != nil {
 		return nil, fmt.Errorf("field `%s`: %w", s.fields[i].path, err)
 	}
@@ -225,13 +226,20 @@ func (s *Scanner) Number(i int) ([]byte, error) {
 
 // Style returns the style that the record's pack gives the numbers of a field.
 func (s *Scanner) Style(name string) Style {
-	if header := s.msg.own(headerNumbers); header != s.stylesHeader {
-		s.stylesHeader, s.styles = header, decodeStyles(header)
+	s.readStyles()
+	return s.styles.of(name)
+}
+
+func (s *Scanner) readStyles() {
+	header := s.msg.own(headerNumbers)
+	if header != s.stylesHeader {
+		s.styles = decodeStyles(header)
+		for i := range s.fields {
+			s.fields[i].style = s.styles.of(s.fields[i].name)
+		}
 	}
-	if style, ok := s.styles[name]; ok {
-		return style
-	}
-	return s.styles[otherFields]
+	// Keeping the newer of two equal strings makes the next comparison free.
+	s.stylesHeader = header
 }
 
 // JSON returns the record as a JSON object on one line, without a newline. That

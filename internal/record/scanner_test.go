@@ -87,6 +87,25 @@ func TestFieldLookUp(t *testing.T) {
 	}
 }
 
+func TestManyFields(t *testing.T) {
+	var paths []string
+	object := map[string]int{"": -1, "other": -1}
+	for i := range 1000 {
+		paths = append(paths, "column "+strconv.Itoa(i))
+		object[paths[i]] = i
+	}
+	doc, err := json.Marshal(object)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := scanned(t, &Message{Data: doc}, paths...)
+	for i, path := range paths {
+		if got := s.Value(i).Raw; string(got) != strconv.Itoa(i) {
+			t.Errorf("%s = %s", path, got)
+		}
+	}
+}
+
 func TestHeadersAndSubjectsAreFields(t *testing.T) {
 	m := &Message{Subject: "orders.eu.new", Header: header("Tenant", `a"b`, "Latin", "\xe9"), Data: []byte(`{}`)}
 	want := map[string]string{

@@ -78,6 +78,13 @@ type styleSet map[string]Style
 // otherFields is the entry of a styleSet for the fields that have none.
 const otherFields = ""
 
+func (s styleSet) of(name string) Style {
+	if style, ok := s[name]; ok {
+		return style
+	}
+	return s[otherFields]
+}
+
 // encodeStyles keeps the header within its limit: if a very wide table leaves no
 // room for some fields, they become Unsettled, which misreads nothing.
 func encodeStyles(styles styleSet) string {
