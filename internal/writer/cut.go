@@ -3,10 +3,12 @@ package writer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/streams"
 )
@@ -17,6 +19,8 @@ const (
 	busyPoll, idlePoll = 20 * time.Millisecond, 5 * time.Second
 	// idleCut is the longest time between the empty bundles of an idle continuous pipeline.
 	idleCut = time.Minute
+	// lossConfirmed outlasts a new leader's catching up.
+	lossConfirmed = 5 * time.Second
 )
 
 // cutter decides where the next bundle ends. Every writer has one, and the
@@ -26,10 +30,12 @@ type cutter struct {
 	probe probeFunc
 
 	previous commit.Bundle
-	cutAt    time.Time // of previous, by this process's clock
+	cutAt    time.Time // of previous, and never in this clock's future
 	sizer    sizer
 	last     uint64    // the source's last sequence
 	grewAt   time.Time // when that was seen to change
+	// sampling is since when records have waited from which to infer columns.
+	sampling time.Time
 }
 
 // cut appends bundles to the queue until the last one stands there.
@@ -121,7 +127,10 @@ func isGap(err error) bool {
 
 // follow starts on the bundle after previous.
 func (c *cutter) follow(previous commit.Bundle, now time.Time) {
-	c.previous, c.cutAt = previous, now
+	c.previous, c.cutAt, c.sampling = previous, now, time.Time{}
+	if previous.Time != 0 && previous.Time.Time().Before(now) {
+		c.cutAt = previous.Time.Time()
+	}
 	c.sizer = sizer{want: uint64(c.spec.BundleSize), through: previous.Source.Last}
 }
 
@@ -129,8 +138,19 @@ func (c *cutter) continuous() bool { return c.spec.Windowed() && !c.spec.Batch }
 
 // next returns the next bundle, if one is due. The source ended at last no earlier than now.
 func (c *cutter) next(ctx context.Context, state control.State, last uint64, now time.Time) (b commit.Bundle, due bool, err error) {
-	if last = max(last, c.previous.Source.Last); last != c.last {
+	if last != c.last {
 		c.last, c.grewAt = last, now
+	}
+	if last < c.previous.Source.Last {
+		// New records would take sequences that count as written.
+		if now.Sub(c.grewAt) > lossConfirmed {
+			err = &streams.LostError{Stream: state.Source.Stream,
+				Detail: fmt.Sprintf("it ends at sequence %d, but bundle %d reaches %d", last, c.previous.Number, c.previous.Source.Last)}
+		}
+		return b, false, err
+	}
+	if c.sampling.IsZero() && last > c.previous.Source.Last && state.Columns == "" && format.HasColumns(c.spec.Format) {
+		c.sampling = now
 	}
 	end, full, err := c.sizer.full(ctx, c.probe, last)
 	if err != nil {
@@ -161,6 +181,9 @@ func (c *cutter) next(ctx context.Context, state control.State, last uint64, now
 // time to close, and then ever more rarely.
 func (c *cutter) dueAt() time.Time {
 	interval := c.spec.BundleInterval
+	if !c.sampling.IsZero() {
+		return c.sampling.Add(interval) // one or two records are a poor sample
+	}
 	if c.last > c.previous.Source.Last {
 		return c.cutAt.Add(interval)
 	}
