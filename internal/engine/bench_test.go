@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/millrace/millrace/internal/engine"
@@ -34,6 +35,16 @@ func workload(b *testing.B, c engine.Config, keys int) (*engine.Engine, []*engin
 func BenchmarkCountAndSum(b *testing.B) {
 	c := config("count,sum(v)", 128)
 	e, groups, events := workload(b, c, 100_000)
+	benchmarkSteps(b, "Scattered", c, e, groups, events)
+	// In a pack, the records of one group follow one another, and so do their bytes.
+	slices.SortStableFunc(events, func(x, y routed) int { return x.group - y.group })
+	for i, r := range events {
+		events[i] = routed{recordOf("%s", r.record.Data), r.group, slices.Clone(r.projection)}
+	}
+	benchmarkSteps(b, "Packed", c, e, groups, events)
+}
+
+func benchmarkSteps(b *testing.B, order string, c engine.Config, e *engine.Engine, groups []*engine.Group, events []routed) {
 	var buf []byte
 	for name, step := range map[string]func(*routed) error{
 		"Apply":          func(r *routed) error { return groups[r.group].Apply(r.record, r.group) },
@@ -44,7 +55,7 @@ func BenchmarkCountAndSum(b *testing.B) {
 			return nil
 		},
 	} {
-		b.Run(name, func(b *testing.B) {
+		b.Run(order+"/"+name, func(b *testing.B) {
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
 				if err := step(&events[i%len(events)]); err != nil {

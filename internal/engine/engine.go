@@ -46,7 +46,7 @@ type Config struct {
 func ConfigOf(s *spec.Spec, h keyed.Definition) Config {
 	return Config{
 		Key:        s.Key,
-		Scheme:     partition.Scheme{Partitioner: partition.Partitioner(s.Partitioner), KeyType: partition.KeyType(s.KeyType), Groups: s.KeyGroups},
+		Scheme:     s.Scheme(),
 		Guard:      guard.Policy{Mode: guard.Mode(s.OnMisaligned), MaxDropped: s.MaxDropped},
 		Aggregate:  s.Aggregate,
 		Handler:    h,
