@@ -14,9 +14,13 @@ import (
 // Output is where a call sends things. They leave only if the call returns nil.
 type Output struct{ call *handler.Call }
 
-// Emit publishes v, as encoding/json writes it, on millrace.NAME.out.GROUP. A value that cannot be
-// encoded, or that takes more than 900 KiB, fails the call with a [Permanent] error.
+// Emit publishes v on millrace.NAME.out.GROUP: JSON in a []byte, or a value as encoding/json
+// writes it. One that cannot be encoded, or that takes more than 900 KiB, fails the call with a
+// [Permanent] error.
 func (o *Output) Emit(v any) {
+	if raw, ok := v.([]byte); ok {
+		v = json.RawMessage(raw)
+	}
 	data, err := marshal(v)
 	switch {
 	case err != nil:

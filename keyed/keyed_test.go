@@ -112,14 +112,15 @@ func TestAFailedCallHasNoEffects(t *testing.T) {
 }
 
 func TestOwnDeadLetterKeepsOtherEffects(t *testing.T) {
-	p := start(t, &script{event: func(c *keyed.Context, _ *tally, _ event.Event) error {
+	p := start(t, &script{event: func(c *keyed.Context, _ *tally, e event.Event) error {
 		c.DeadLetter("over budget")
 		c.Emit("<kept>")
+		c.Emit(e.Data)
 		return nil
 	}})
 	p.Send(`{"k":"a"}`)
 	equal(t, count(p, "a"), 1)
-	equal(t, p.Outputs(), []string{`"<kept>"`})
+	equal(t, p.Outputs(), []string{`"<kept>"`, `{"k":"a"}`})
 	equal(t, p.DeadLetters(), []keyedtest.DeadLetter{{Reason: "over budget", Data: `{"k":"a"}`}})
 }
 

@@ -38,10 +38,11 @@ const (
 	rowAlign  = 16
 	rowHeader = 12
 	minSlots  = 8
+	spareRoom = 128 // a state that shrinks far below its room moves, so that the room can be freed
 
 	rowChanged = 1 << 0
 	rowDeleted = 1 << 1
-	rowMoved   = 1 << 2 // the key has a later, larger row
+	rowMoved   = 1 << 2 // the key has a later row
 )
 
 type row []byte
@@ -96,7 +97,7 @@ func (t *table) put(s *slot, key, state []byte, track bool) {
 	if r[0]&rowDeleted == 0 {
 		t.keys, t.size, t.garbage = t.keys-1, t.size-len(key)-r.stateLen(), t.garbage+r.span()
 	}
-	if len(state) > r.room() {
+	if len(state) > r.room() || state != nil && r.room() > 8*len(state)+spareRoom {
 		r[0] |= rowMoved
 		s.row = t.addRow(key, len(state)+len(state)/2)
 		r = t.row(s.row)
