@@ -22,7 +22,7 @@ func (in *Inputs) Check(ctx context.Context, s spec.Spec) error {
 		return err
 	}
 	numbers, err := numbersOf(s)
-	if err != nil || len(needed)+len(wanted)+len(numbers) == 0 {
+	if err != nil || len(needed)+len(wanted)+len(numbers.names) == 0 {
 		return err
 	}
 	all, err := record.NewSurvey(needed...)

@@ -38,8 +38,8 @@ type file struct {
 	spool *os.File // for what cannot be read twice
 	live  *pump
 
-	styles  map[string]record.Style
-	settled *numberFields // what styles was worked out for
+	styles map[string]record.Style
+	styled numberFields // what styles was worked out for
 }
 
 func (f *file) failed(err error) error { return fmt.Errorf("input %s: %w", f.name, err) }

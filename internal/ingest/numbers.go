@@ -3,7 +3,6 @@ package ingest
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -16,14 +15,17 @@ import (
 )
 
 // numberFields are the fields that a pipeline reads as numbers.
-type numberFields []string
+type numberFields struct {
+	names    []string // sorted
+	anyField bool     // a handler may ask for others
+}
 
 func numbersOf(s spec.Spec) (numberFields, error) {
-	var fields numberFields
+	var fields []string
 	if s.Aggregate != "" {
 		list, err := aggregate.Parse(s.Aggregate)
 		if err != nil {
-			return nil, err
+			return numberFields{}, err
 		}
 		for _, path := range list.NumberFields() {
 			fields = append(fields, strings.TrimPrefix(path, "field:"))
@@ -32,7 +34,7 @@ func numbersOf(s spec.Spec) (numberFields, error) {
 	if s.Columns != "" {
 		columns, err := format.ParseColumns(s.Columns)
 		if err != nil {
-			return nil, err
+			return numberFields{}, err
 		}
 		for _, c := range columns {
 			if c.Type == format.Int || c.Type == format.Float || c.Type == format.Decimal {
@@ -41,51 +43,50 @@ func numbersOf(s spec.Spec) (numberFields, error) {
 		}
 	}
 	slices.Sort(fields)
-	return slices.Compact(fields), nil
+	return numberFields{names: slices.Compact(fields), anyField: s.Handler != ""}, nil
 }
 
-// numberStyles returns how the file writes each of the fields: as --decimal says
-// or, in CSV, as the column itself shows.
-func (f *file) numberStyles(ctx context.Context, fields numberFields) (map[string]record.Style, error) {
-	if f.settled != nil && slices.Equal(*f.settled, fields) {
+// otherFields is the key, among a pack's styles, of the fields that have none.
+const otherFields = ""
+
+// numberStyles returns how the file writes its numbers: as --decimal says or, in
+// CSV, as each column itself shows.
+func (f *file) numberStyles(ctx context.Context, numbers numberFields) (map[string]record.Style, error) {
+	if f.styles != nil && f.styled.anyField == numbers.anyField && slices.Equal(f.styled.names, numbers.names) {
 		return f.styles, nil
 	}
 	styles := map[string]record.Style{}
 	mark, err := f.opt.DecimalMark()
 	switch {
-	case mark != 0:
-		for _, name := range fields {
-			styles[name] = map[byte]record.Style{'.': record.DecimalPoint, ',': record.DecimalComma}[mark]
-		}
-	case f.info.Format == input.CSV && len(fields) > 0:
-		err = f.surveyColumns(ctx, fields, styles)
-	case f.live != nil && f.info.Format == "":
-		// Nothing has come yet to go by, so each number must speak for itself.
-		for _, name := range fields {
-			styles[name] = record.Unsettled
-		}
+	case mark == '.':
+		styles[otherFields] = record.DecimalPoint
+	case mark == ',':
+		styles[otherFields] = record.DecimalComma
+	case f.info.Format == input.CSV && (len(numbers.names) > 0 || numbers.anyField):
+		err = f.surveyColumns(ctx, numbers, styles)
+	case f.info.Format == "": // Live, with nothing yet to go by: each number must speak for itself.
+		styles[otherFields] = record.Unsettled
 	}
 	if err != nil {
 		return nil, err
 	}
-	f.styles, f.settled = styles, &fields
+	f.styles, f.styled = styles, numbers
 	return styles, nil
 }
 
-// surveyColumns reads the first rows, and then on until every column has shown
-// its decimal mark: "1,234" in the first row may be settled by the last.
-func (f *file) surveyColumns(ctx context.Context, fields numberFields, styles map[string]record.Style) error {
-	var places []int
+// surveyColumns reads the first rows, and then on until every column that must
+// hold numbers has shown its decimal mark: "1,234" in the first row may be
+// settled by the last.
+func (f *file) surveyColumns(ctx context.Context, numbers numberFields, styles map[string]record.Style) error {
 	var columns []*column
-	for _, name := range fields {
-		if i := slices.Index(f.info.Columns, name); i >= 0 {
-			places, columns = append(places, i), append(columns, &column{name: name, commaLikely: f.info.Delimiter == ';'})
+	for place, name := range f.info.Columns {
+		if _, needed := slices.BinarySearch(numbers.names, name); needed || numbers.anyField {
+			columns = append(columns, &column{name: name, place: place, needed: needed, commaLikely: f.info.Delimiter == ';'})
 		}
 	}
 	err := f.inspect(ctx, func(r *input.Reader) error {
-		visit := func(i int, cell []byte) { columns[i].see(cell) }
-		for row := 0; row < limit.InputSample || slices.ContainsFunc(columns, (*column).open); row++ {
-			if err := r.NextCells(places, visit); err != nil {
+		for watched := slices.Clone(columns); len(watched) > 0; watched = slices.DeleteFunc(watched, (*column).settled) {
+			if err := watch(r, watched); err != nil {
 				return ignoreEOF(err)
 			}
 		}
@@ -95,8 +96,22 @@ func (f *file) surveyColumns(ctx context.Context, fields numberFields, styles ma
 		return err
 	}
 	for _, c := range columns {
-		if styles[c.name], err = record.DetectStyle(c.witnesses(), c.commaLikely); err != nil {
-			return refusal{fmt.Errorf("in column `%s`, %w: choose with --decimal point or --decimal comma", c.name, err)}
+		if styles[c.name], err = record.DetectStyle(c.witnesses(), c.commaLikely); err != nil && c.needed {
+			return refuse("in column `%s`, %w: choose with --decimal point or --decimal comma", c.name, err)
+		}
+	}
+	return nil
+}
+
+// watch shows the columns their cells in the next rows.
+func watch(r *input.Reader, columns []*column) error {
+	places := make([]int, len(columns))
+	for i, c := range columns {
+		places[i] = c.place
+	}
+	for range limit.InputSample {
+		if err := r.NextCells(places, func(i int, cell []byte) { columns[i].see(cell) }); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -105,11 +120,12 @@ func (f *file) surveyColumns(ctx context.Context, fields numberFields, styles ma
 // column keeps one cell of each kind that says something of a column's style.
 type column struct {
 	name                            string
-	commaLikely                     bool
+	place                           int
+	needed, commaLikely             bool
 	point, comma, doubtful, grouped string
 }
 
-func (c *column) open() bool { return c.point == "" && c.comma == "" }
+func (c *column) settled() bool { return !c.needed || c.point != "" || c.comma != "" }
 
 func (c *column) witnesses() []string {
 	return slices.DeleteFunc([]string{c.point, c.comma, c.doubtful, c.grouped}, func(cell string) bool { return cell == "" })

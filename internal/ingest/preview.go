@@ -90,7 +90,7 @@ func newPreviewer(s spec.Spec) (p *previewer, err error) {
 	if p.numbers, err = numbersOf(s); err != nil {
 		return nil, err
 	}
-	for _, name := range p.numbers {
+	for _, name := range p.numbers.names {
 		paths = append(paths, "field:"+name)
 	}
 	for i, field := range paths {
@@ -128,8 +128,8 @@ func (p *previewer) input(ctx context.Context, f *file) (InputPreview, error) {
 	if err != nil {
 		return shown, err
 	}
-	for name, style := range styles {
-		shown.Numbers[name] = style.String()
+	for _, name := range p.numbers.names {
+		shown.Numbers[name] = cmp.Or(styles[name], styles[otherFields]).String()
 	}
 	records, err := f.first(ctx, previewRecords, styles)
 	for i := range records {
@@ -190,7 +190,7 @@ func (p *previewer) place(shown *RecordPreview) (err error) {
 }
 
 func (p *previewer) readNumbers(shown *RecordPreview) error {
-	for _, name := range p.numbers {
+	for _, name := range p.numbers.names {
 		number, err := p.scanner.Number(p.index["field:"+name])
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -36,7 +37,9 @@ func (in *Inputs) Publish(ctx context.Context, p *control.Pipeline, report func(
 	if !p.Spec.OwnsSource() {
 		return Progress{}, refuse("pipeline %s has no stream of its own, so files cannot be published to it", p.Spec.Name)
 	}
-	numbers, err := numbersOf(p.Spec)
+	s := p.Spec
+	s.Columns = cmp.Or(s.Columns, p.State().Columns)
+	numbers, err := numbersOf(s)
 	if err != nil {
 		return Progress{}, err
 	}
@@ -70,7 +73,8 @@ func (p *publisher) run(ctx context.Context) error {
 	}
 	for !p.log.at.end {
 		p.count(0, 0)
-		if err := p.pass(ctx); err != nil && !errors.Is(err, errOutOfStep) {
+		from := p.log.at
+		if err := p.pass(ctx); err != nil && (!errors.Is(err, errOutOfStep) || p.log.at == from) {
 			return err
 		}
 	}
