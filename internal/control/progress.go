@@ -27,6 +27,8 @@ type Progress struct {
 	Causes      map[string]int64 `json:"causes,omitempty"` // of the dead letters
 	// Waiting says in a sentence what the stage is waiting for, if anything.
 	Waiting string `json:"waiting,omitempty"`
+	// Pace is filled in by Report.
+	Pace Pace `json:"pace,omitzero"`
 
 	// The files stage.
 	Bundles   int64     `json:"bundles,omitempty"` // that have a winner
@@ -74,10 +76,7 @@ func decodeProgress(m *streams.Message) (progress Progress, err error) {
 // it when something has changed, a few times a second at most.
 func (p *Pipeline) Report(ctx context.Context, stage Stage, next Progress) error {
 	next.V, next.Time = version, time.Now().UTC()
-	data, err := json.Marshal(next)
-	if err != nil {
-		return err
-	}
+	var err error
 	fence := p.progress().Fence(p.progress().Subject(string(stage)))
 	for err = streams.ErrFenced; errors.Is(err, streams.ErrFenced); {
 		var m *streams.Message
@@ -90,7 +89,11 @@ func (p *Pipeline) Report(ctx context.Context, stage Stage, next Progress) error
 		}
 		behind := next.Through < stored.Through || next.Commits < stored.Commits || next.Bundles < stored.Bundles
 		if !stored.Done && !behind && !p.State().Gone() {
-			_, err = fence.Append(ctx, streams.Message{Data: data})
+			next.Pace = stored.Pace.after(next.Records-stored.Records, p.State().Created, next.Time)
+			var data []byte
+			if data, err = json.Marshal(next); err == nil {
+				_, err = fence.Append(ctx, streams.Message{Data: data})
+			}
 		}
 	}
 	if err != nil {

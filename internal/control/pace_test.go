@@ -1,0 +1,35 @@
+package control
+
+import (
+	"math"
+	"testing"
+	"time"
+)
+
+func TestPaceFollowsTheRateWhateverTheStep(t *testing.T) {
+	for _, step := range []time.Duration{100 * time.Millisecond, time.Second, 10 * time.Second} {
+		created := time.Unix(1e9, 0)
+		now, pace := created, Pace{}
+		for _, rate := range []float64{1000, 50} {
+			for end := now.Add(time.Minute); now.Before(end); {
+				now = now.Add(step)
+				pace = pace.after(int64(rate*step.Seconds()), created, now)
+				pace = pace.after(0, created, now.Add(step/2)) // a report of something else
+			}
+			if got := pace.At(now.Add(step)); math.Abs(got-rate) > rate/100 {
+				t.Errorf("steps of %v: the rate is %v, want %v", step, got, rate)
+			}
+		}
+		if got := pace.At(now.Add(time.Minute)); got != 0 {
+			t.Errorf("steps of %v: after a quiet minute the rate is %v", step, got)
+		}
+	}
+}
+
+func TestPaceStaysFiniteWhenTheClockGoesBack(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	pace := Pace{}.after(10, now.Add(-time.Second), now).after(10, now, now.Add(-time.Hour))
+	if !(pace.Rate > 0 && pace.Rate < 100) {
+		t.Errorf("the rate is %v", pace.Rate)
+	}
+}
