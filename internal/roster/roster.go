@@ -9,6 +9,8 @@ package roster
 
 import (
 	"cmp"
+	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/millrace/millrace/partition"
@@ -32,6 +34,26 @@ type Member struct {
 type Roster struct {
 	V       int      `json:"v"`
 	Members []Member `json:"members"` // oldest first; all have one Parallelism
+}
+
+// Decode reads a stored roster.
+func Decode(data []byte, keyGroups int) (r Roster, err error) {
+	err = json.Unmarshal(data, &r)
+	if r.V > Version || err == nil && r.V != Version {
+		return Roster{}, fmt.Errorf("it is a roster of version %d, and this build reads version %d", r.V, Version)
+	} else if err != nil {
+		return Roster{}, fmt.Errorf("it is not a roster: %w", err)
+	}
+	owned := make([]bool, keyGroups)
+	for _, m := range r.Members {
+		for _, g := range m.Groups {
+			if g < 0 || g >= keyGroups || owned[g] {
+				return Roster{}, fmt.Errorf("it is a roster in which group %d does not exist or has two owners", g)
+			}
+			owned[g] = true
+		}
+	}
+	return r, nil
 }
 
 // Find returns the member with the given ID.

@@ -1,0 +1,50 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/millrace/millrace/internal/limit"
+)
+
+// Pace says when to write a round. A round costs an append for each group in it
+// however little it holds, so a backlog gets few large rounds, and a trickle or
+// the end of a burst gets one at once.
+type Pace struct {
+	Interval time.Duration // the least time between rounds
+
+	records            int
+	started, lastInput time.Time
+	lastRound          time.Time
+}
+
+// Add notes input for the next round.
+func (p *Pace) Add(records int, now time.Time) {
+	if p.started.IsZero() {
+		p.started = now
+	}
+	p.records += records
+	p.lastInput = now
+}
+
+// Pending reports whether there has been input since the last round.
+func (p *Pace) Pending() bool { return !p.started.IsZero() }
+
+// Due returns when the next round should start, if no more input comes.
+func (p *Pace) Due() time.Time {
+	due := p.lastRound.Add(p.Interval)
+	intervals := max(1, float64(p.lastInput.Sub(p.started))/float64(p.Interval))
+	if float64(p.records) < limit.BusyRecords*intervals {
+		return due
+	}
+	busy := p.started.Add(limit.BusyInterval)
+	if quiet := p.lastInput.Add(min(p.Interval, limit.BusyInterval)); quiet.Before(busy) {
+		busy = quiet
+	}
+	if busy.After(due) {
+		return busy
+	}
+	return due
+}
+
+// Round notes that a round starts.
+func (p *Pace) Round(now time.Time) { *p = Pace{Interval: p.Interval, lastRound: now} }

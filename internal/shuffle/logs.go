@@ -1,0 +1,102 @@
+package shuffle
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/exchange"
+	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/streams"
+)
+
+const (
+	checkpointVersion = 1
+	// compactEvery is the number of checkpoints from one purge to the next.
+	compactEvery = 64
+)
+
+// checkpoint holds the totals up to its entry's position.
+type checkpoint struct {
+	V           int   `json:"v"`
+	Records     int64 `json:"records"`
+	DeadLetters int64 `json:"dead_letters"`
+}
+
+// logs are all that the shuffle appends to.
+type logs struct {
+	groups      []*streams.Log
+	unkeyed     *streams.Log
+	checkpoint  *streams.Log
+	checkpoints int // since the last purge
+}
+
+// claim fences any predecessor out of every log, and returns the totals at the checkpoint.
+func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, checkpoint, error) {
+	l := &logs{
+		groups:     make([]*streams.Log, p.Spec.KeyGroups),
+		unkeyed:    p.Dead().Log(p.Dead().Subject("unkeyed")),
+		checkpoint: p.Meta().Log(exchange.Checkpoint(p)),
+	}
+	totals := checkpoint{V: checkpointVersion}
+	if _, err := l.checkpoint.Claim(ctx, owner); err != nil {
+		return nil, totals, err
+	}
+	err := l.checkpoint.Replay(ctx, func(e streams.Entry) error {
+		l.checkpoints++
+		err := json.Unmarshal(e.Data, &totals)
+		if totals.V != checkpointVersion {
+			err = fmt.Errorf("it has version %d, and this build reads version %d", totals.V, checkpointVersion)
+		}
+		if err != nil {
+			return exchange.Damaged(p.Meta(), e, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, totals, err
+	}
+
+	claims, ctx := errgroup.WithContext(ctx)
+	claims.SetLimit(limit.GroupsAtOnce)
+	start := func(log *streams.Log) {
+		claims.Go(func() error {
+			_, err := log.Claim(ctx, owner)
+			return err
+		})
+	}
+	start(l.unkeyed)
+	for group := range l.groups {
+		l.groups[group] = p.Shuffle().Log(p.Shuffle().Group(group))
+		start(l.groups[group])
+	}
+	return l, totals, claims.Wait()
+}
+
+// write appends a round's entries and, once they have all landed, its checkpoint.
+func (l *logs) write(ctx context.Context, r round) error {
+	position := streams.Position{Seq: r.through}
+	appends, appendCtx := errgroup.WithContext(ctx)
+	appends.SetLimit(limit.GroupsAtOnce)
+	for i, group := range r.groups {
+		appends.Go(func() error { return l.groups[group].Append(appendCtx, position, r.packs[i]) })
+	}
+	if len(r.unkeyed) > 0 {
+		appends.Go(func() error { return l.unkeyed.Append(appendCtx, position, r.unkeyed) })
+	}
+	if err := appends.Wait(); err != nil {
+		return err
+	}
+	totals, err := json.Marshal(r.totals)
+	if err != nil {
+		return err
+	}
+	if l.checkpoints++; l.checkpoints < compactEvery {
+		return l.checkpoint.Append(ctx, position, totals)
+	}
+	l.checkpoints = 0
+	return l.checkpoint.Snapshot(ctx, position, totals)
+}

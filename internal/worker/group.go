@@ -1,0 +1,103 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/exchange"
+	"github.com/millrace/millrace/internal/guard"
+	"github.com/millrace/millrace/internal/limit"
+)
+
+// A group is a key group that this worker owns. A round's goroutine uses its
+// ledger; all else belongs to the worker's loop.
+type group struct {
+	index   int
+	subject string // of its shuffle log
+	state   *engine.Group
+	ledger  *ledger
+
+	mark                           // in memory
+	stored                  mark   // in the last commit that was started
+	totalOutputs, totalDead uint64 // likewise
+	history                 int    // bytes in the log, from its snapshot on
+	report                  exchange.GroupReport
+
+	read    uint64 // the input's sequence up to which all is applied or waiting
+	waiting []unit
+
+	// Why the group cannot go on. At most one of these holds.
+	full      bool // it must commit first
+	violation *guard.Violation
+	failure   error // a handler's, to be retried
+	retryAt   time.Time
+	attempts  int
+}
+
+// recoverGroup restores the group whose log the ledger has claimed, and finishes
+// its last relay.
+func recoverGroup(ctx context.Context, l *ledger, state *engine.Group) (*group, error) {
+	last, history, err := l.replay(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	if err := l.resume(ctx, &last); err != nil {
+		return nil, err
+	}
+	g := &group{
+		index: l.group, subject: l.p.Shuffle().Group(l.group), state: state, ledger: l, mark: last.mark, stored: last.mark,
+		totalOutputs: last.totalOutputs, totalDead: last.totalDead, history: history, read: last.position.Seq,
+	}
+	g.report = g.describe()
+	g.report.Commit = l.log.Seq()
+	return g, nil
+}
+
+func (g *group) held() bool { return g.full || g.violation != nil || g.failure != nil }
+
+func (g *group) describe() exchange.GroupReport {
+	return exchange.GroupReport{
+		Group: g.index, Input: g.position.Seq, Source: g.source, Finished: g.finished, Keys: g.state.Keys(), Counts: g.state.Counts(),
+	}
+}
+
+// A change is a commit on its way to a group's log.
+type change struct {
+	group    *group
+	commit   commit
+	entry    []byte
+	snapshot bool
+	report   exchange.GroupReport
+	err      error
+}
+
+// takeChange takes all that has changed in the group since its last commit. It
+// makes a snapshot once that saves at least as much replay as it costs to write.
+func (g *group) takeChange() (c *change, err error) {
+	size, pending := g.state.Size(), g.state.Pending()
+	outbox := g.state.TakeOutbox()
+	g.totalOutputs += uint64(len(outbox.Outputs))
+	g.totalDead += uint64(len(outbox.DeadLetters))
+	c = &change{
+		group: g, report: g.describe(), snapshot: g.history > max(2*size, limit.LeastHistory),
+		commit: commit{
+			mark: g.mark, totalOutputs: g.totalOutputs, totalDead: g.totalDead,
+			outputs: outbox.Outputs, deadCount: uint64(len(outbox.DeadLetters)),
+		},
+	}
+	for _, letter := range outbox.DeadLetters {
+		if c.commit.dead, err = exchange.AppendDeadLetter(c.commit.dead, letter); err != nil {
+			return nil, err
+		}
+	}
+	c.entry = c.commit.appendHead(make([]byte, 0, pending+entryOverhead))
+	if c.snapshot {
+		c.entry, g.history = g.state.Snapshot(c.entry), 0
+	} else {
+		c.entry = g.state.Delta(c.entry)
+	}
+	g.history += len(c.entry) + entryOverhead
+	g.stored, g.full = g.mark, false
+	return c, nil
+}

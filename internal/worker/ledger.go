@@ -1,0 +1,169 @@
+package worker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/exchange"
+	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/streams"
+)
+
+// outputsHeader counts a group's outputs up to the end of the message that has it.
+const outputsHeader = "Millrace-Outputs"
+
+// entryOverhead is about what an entry costs to store and replay besides its data.
+const entryOverhead = 512
+
+// A ledger is one group's logs in NATS: its commits, its outputs and its dead
+// letters. After any error it must be dropped, and the group recovered.
+type ledger struct {
+	p     *control.Pipeline
+	group int
+	owner string
+
+	log         *streams.Log
+	out         *streams.Fence
+	sent        uint64 // outputs on out
+	dead        *streams.Log
+	deadClaimed bool
+}
+
+func newLedger(p *control.Pipeline, group int, owner string) *ledger {
+	return &ledger{
+		p: p, group: group, owner: owner,
+		log:  p.States().Log(p.States().Group(group)),
+		out:  p.Out().Fence(p.Out().Group(group)),
+		dead: p.Dead().Log(p.Dead().Group(group)),
+	}
+}
+
+// replay restores the group's state. It returns the last commit, and the size
+// of the log from its snapshot on.
+func (l *ledger) replay(ctx context.Context, state *engine.Group) (last commit, history int, err error) {
+	err = l.log.Replay(ctx, func(e streams.Entry) (err error) {
+		if last, err = decodeCommit(e); err == nil {
+			err = state.Restore(last.state)
+		}
+		if err != nil {
+			return exchange.Damaged(l.p.States(), e, err)
+		}
+		if e.Snapshot {
+			history = 0
+		}
+		history += len(e.Data) + entryOverhead
+		return nil
+	})
+	return last, history, err
+}
+
+// resume finds out how much of the last commit's outbox has been sent, and sends the rest.
+func (l *ledger) resume(ctx context.Context, last *commit) error {
+	if l.p.Spec.Handler != "" {
+		m, err := l.out.Sync(ctx)
+		if err != nil {
+			return err
+		}
+		if m != nil {
+			if l.sent, err = strconv.ParseUint(m.Get(outputsHeader), 10, 64); err != nil {
+				return &streams.DamageError{Stream: l.p.Out().Name(), Subject: m.Subject, Seq: m.Seq,
+					Detail: "it has no " + outputsHeader + " header, so Millrace did not send it; delete that message"}
+			}
+		}
+	}
+	if _, err := l.dead.Peek(ctx); err != nil {
+		return err
+	}
+	return l.relay(ctx, last)
+}
+
+// store appends an encoded commit, and relays its outbox.
+func (l *ledger) store(ctx context.Context, c *commit, entry []byte, snapshot bool) (err error) {
+	if snapshot {
+		err = l.log.Snapshot(ctx, c.position, entry)
+	} else {
+		err = l.log.Append(ctx, c.position, entry)
+	}
+	if err != nil {
+		return err
+	}
+	return l.relay(ctx, c)
+}
+
+func (l *ledger) relay(ctx context.Context, c *commit) error {
+	if err := l.relayDeadLetters(ctx, c); err != nil {
+		return err
+	}
+	first := c.totalOutputs - uint64(len(c.outputs))
+	if l.sent < first || l.sent > c.totalOutputs {
+		return l.atOdds(ctx, l.p.Out(), "outputs", l.sent, c.totalOutputs)
+	}
+	room := 0
+	if len(c.outputs) > limit.PlainOutputs {
+		room = l.p.Out().MaxData()
+	}
+	for l.sent < c.totalOutputs {
+		m, n := nextOutputs(c.outputs[l.sent-first:], room)
+		m.Header[outputsHeader] = []string{strconv.FormatUint(l.sent+uint64(n), 10)}
+		if _, err := l.out.Append(ctx, m); err != nil {
+			return err
+		}
+		l.sent += uint64(n)
+	}
+	return nil
+}
+
+// nextOutputs returns a message with the first n outputs: a pack of up to room
+// bytes, or one output alone. Only objects are packed, since an array that is a
+// message by itself stands for its elements.
+func nextOutputs(outputs [][]byte, room int) (m streams.Message, n int) {
+	for n < len(outputs) && len(outputs[n]) < room && bytes.HasPrefix(outputs[n], []byte("{")) {
+		room -= len(outputs[n]) + 1
+		n++
+	}
+	if n < 2 {
+		return streams.Message{Header: map[string][]string{}, Data: outputs[0]}, 1
+	}
+	lines := append(bytes.Join(outputs[:n], []byte("\n")), '\n')
+	return streams.Message{Header: map[string][]string{"Content-Type": {record.ContentTypePack}}, Data: lines}, n
+}
+
+// relayDeadLetters claims the dead-letter log only when it has something for
+// it, which most groups never do.
+func (l *ledger) relayDeadLetters(ctx context.Context, c *commit) error {
+	if l.dead.Position().Seq < c.totalDead && !l.deadClaimed {
+		if _, err := l.dead.Claim(ctx, l.owner); err != nil {
+			return err
+		}
+		l.deadClaimed = true
+	}
+	switch stored := l.dead.Position().Seq; stored {
+	case c.totalDead:
+		return nil
+	case c.totalDead - c.deadCount:
+		return l.dead.Append(ctx, streams.Position{Seq: c.totalDead}, c.dead)
+	default:
+		return l.atOdds(ctx, l.p.Dead(), "dead letters", stored, c.totalDead)
+	}
+}
+
+// atOdds is the error for a log that does not fit the last commit. Unless a
+// successor has gone ahead, one of the two streams has lost writes.
+func (l *ledger) atOdds(ctx context.Context, c control.Channel, what string, relayed, committed uint64) error {
+	loser := c.Name()
+	if relayed > committed {
+		loser = l.p.States().Name()
+	}
+	detail := fmt.Sprintf("key group %d has committed %d %s, but %s holds %d", l.group, committed, what, c.Group(l.group), relayed)
+	return cmp.Or[error](l.stillOwned(ctx), &streams.LostError{Stream: loser, Detail: detail})
+}
+
+func (l *ledger) stillOwned(ctx context.Context) error {
+	return exchange.StillOwns(ctx, l.p.States(), l.p.States().Group(l.group), l.log)
+}

@@ -1,0 +1,125 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/roster"
+	"github.com/millrace/millrace/keyed"
+	"github.com/millrace/millrace/streams"
+)
+
+// follow gives up and takes over groups until the worker has those that the
+// roster gives it. What it has not committed of a group, the next owner repeats.
+func (w *worker) follow(ctx context.Context, r roster.Roster) error {
+	self, in := r.Find(w.member.self.ID)
+	share := keyed.Assignment{Index: self.Index, Parallelism: r.Parallelism(), KeyGroups: w.p.Spec.KeyGroups, Groups: self.Groups}
+	same := share.Index == w.share.Index && share.Parallelism == w.share.Parallelism && slices.Equal(share.Groups, w.share.Groups)
+	if w.roster = r; same && len(w.owned) == len(share.Groups) {
+		return nil
+	}
+	if err := w.awaitRound(); err != nil {
+		return err
+	}
+	if w.share = share; in && !same {
+		w.log.Info().Int("index", share.Index).Int("parallelism", share.Parallelism).Int("groups", len(share.Groups)).Msg("assigned key groups")
+		if err := w.engine.Assign(share); err != nil {
+			return err
+		}
+	}
+	w.closeInput()
+	w.drop(slices.DeleteFunc(slices.Clone(w.owned), func(g *group) bool {
+		_, kept := slices.BinarySearch(share.Groups, g.index)
+		return kept
+	}))
+	err := w.takeOver(ctx, slices.DeleteFunc(slices.Clone(share.Groups), func(group int) bool { return w.groups[group] != nil }))
+	if w.index(); err != nil {
+		return err
+	}
+	w.openInput(ctx)
+	return nil
+}
+
+// takeOver claims and recovers groups. One that another worker claims meanwhile
+// is left until the roster has been read again.
+func (w *worker) takeOver(ctx context.Context, groups []int) error {
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.SetLimit(limit.GroupsAtOnce)
+	replays := semaphore.NewWeighted(limit.RecoveriesAtOnce)
+	one := func(index int) (*group, error) {
+		l := newLedger(w.p, index, w.member.self.ID)
+		if _, err := l.log.Claim(ctx, l.owner); err != nil {
+			return nil, err
+		}
+		if err := replays.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer replays.Release(1)
+		return recoverGroup(ctx, l, w.engine.NewGroup(index)) // restoring touches nothing that groups share
+	}
+	for _, index := range groups {
+		tasks.Go(func() (err error) {
+			if w.groups[index], err = one(index); errors.Is(err, streams.ErrFenced) {
+				signal(w.member.recheck)
+			} else if err != nil {
+				return fmt.Errorf("recovering key group %d: %w", index, err)
+			}
+			return nil
+		})
+	}
+	return tasks.Wait()
+}
+
+// lose drops groups that may be another worker's now. The next roster says
+// whether to take them back.
+func (w *worker) lose(groups []*group) {
+	if len(groups) > 0 {
+		w.drop(groups)
+		signal(w.member.recheck)
+	}
+}
+
+func (w *worker) drop(groups []*group) {
+	for _, g := range groups {
+		for _, u := range g.waiting {
+			w.waitingBytes -= u.size
+		}
+		w.groups[g.index] = nil
+	}
+	w.index()
+}
+
+// index lists the owned groups anew.
+func (w *worker) index() {
+	w.owned = slices.DeleteFunc(slices.Clone(w.groups), func(g *group) bool { return g == nil })
+	w.unreported = true
+}
+
+// confirmGap decides what a gap in the input means. The input is trimmed behind
+// the groups' owners, so it is a loss only if this worker is still all of them
+// and the gap is ahead of one of their positions.
+func (w *worker) confirmGap(ctx context.Context, gap *streams.GapError) error {
+	if err := w.awaitRound(); err != nil {
+		return err
+	}
+	var lost []*group
+	for _, g := range w.owned {
+		if err := g.ledger.stillOwned(ctx); errors.Is(err, streams.ErrFenced) {
+			lost = append(lost, g)
+		} else if err != nil {
+			return err
+		}
+	}
+	w.lose(lost)
+	if slices.ContainsFunc(w.owned, func(g *group) bool { return !g.finished && g.read < gap.Last }) && len(lost) == 0 {
+		return gap
+	}
+	w.openInput(ctx)
+	return nil
+}
