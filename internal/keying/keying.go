@@ -99,10 +99,10 @@ func Compare(t partition.KeyType, a, b []byte) int {
 }
 
 // SubjectGroup returns the group that a subject's last token names, or -1 if it is not a number
-// below groups.
+// below groups. Leading zeros make it none, since a filter on the group would not match it.
 func SubjectGroup(subject string, groups int) int {
 	token := subject[strings.LastIndexByte(subject, '.')+1:]
-	if token == "" {
+	if token == "" || token[0] == '0' && len(token) > 1 {
 		return -1
 	}
 	group := 0
