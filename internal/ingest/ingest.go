@@ -124,6 +124,9 @@ func (in *Inputs) open(ctx context.Context, paths []string, stdin io.Reader) err
 
 // describe notes what was detected that the user might not expect.
 func (in *Inputs) describe(f *file) {
+	if f.info.Guessed {
+		in.note("%s is read as CSV with the columns %.200q; if it is plain text, give --input-format text", f.name, strings.Join(f.info.Columns, ", "))
+	}
 	if titles := f.info.Titles; len(titles) > 0 {
 		in.note("%s: the header is line %d; left out above it: %.200q", f.name, f.info.HeaderLine, strings.Join(titles, "\n"))
 	}

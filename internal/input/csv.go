@@ -46,7 +46,7 @@ func newCSVParser(in *window, chars *charset, t *table, info *Info) (*csvParser,
 	for _, name := range names {
 		p.keys = append(p.keys, append(appendEscaped([]byte(`,"`), []byte(name)), `":`...))
 	}
-	info.Columns, info.HeaderLine = names[:t.named], t.headerLine
+	info.Columns, info.HeaderLine, info.Guessed = names[:t.named], t.headerLine, t.guessed
 	if t.delimiter != '\n' {
 		info.Delimiter = t.delimiter
 	}

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"path"
 	"strings"
+
+	"github.com/millrace/millrace/internal/limit"
 )
 
 // detect tells the format of an input, and the layout if it is CSV. Content
@@ -41,7 +43,8 @@ func detect(h head, name string, opt Options) (Format, *table, error) {
 	namedJSON := ext == ".json" || ext == ".jsonl" || ext == ".ndjson"
 	if ext != ".log" {
 		t, err := guessTable(h)
-		if t != nil || err != nil {
+		if t != nil {
+			t.guessed = true
 			return CSV, t, err
 		}
 	}
@@ -112,12 +115,24 @@ func jsonFormat(h head) Format {
 	switch {
 	case startsArray(start, h.whole):
 		return JSON
-	case startsObject(start) && (objects == 0 || joined > 0 || spansLines(start)):
+	case startsObject(start) && !h.whole && total == 1 && joined == 0 && len(start) > limit.InputHead/2:
+		return longLineFormat(start)
+	case startsObject(start) && (joined >= objects || spansLines(start)):
 		return JSON
 	case objects > 0 && (startsObject(start) || 2*opened >= total):
 		return JSONLines
 	}
 	return ""
+}
+
+// longLineFormat is the format of a head that is all in its first line: one large
+// record, or many with nothing between them.
+func longLineFormat(start []byte) Format {
+	var scan valueScanner
+	if n, state := scan.feed(start); state == complete && bytes.IndexByte(start[n:], '\n') < 0 {
+		return JSON
+	}
+	return JSONLines
 }
 
 // startsObject tells JSON from text such as "{main} started".

@@ -33,11 +33,12 @@ func findHeader(rows []row) (int, error) {
 		narrower := len(first.cells) < filled(r.cells)
 		sparse := 2*filled(first.cells) <= filled(r.cells)
 		typed := hasValueColumn(rows[i+1:]) && !slices.ContainsFunc(rows[i+1:], func(r row) bool { return filled(r.cells) >= width && allNames(r.cells) })
+		sentence := !mostlyNames(first.cells) && mostlyNames(r.cells) || bytes.Contains(first.raw, []byte(", ")) && !bytes.Contains(r.raw, []byte(", "))
 		switch {
-		case (narrower || sparse) && (typed || r.afterGap), typed && r.afterGap:
+		case (narrower || sparse) && (typed || r.afterGap), typed && r.afterGap, narrower && sentence:
 			return i, nil
 		case narrower:
-			return at, refuse("the header could be line %d or line %d: %s", first.line, r.line, headerAdvice)
+			return i, refuse("the header could be line %d or line %d: %s", first.line, r.line, headerAdvice)
 		}
 		break
 	}
@@ -116,17 +117,20 @@ func hasValueColumn(rows []row) bool {
 }
 
 // isData reports whether a would-be header is of a kind with the rows below it:
-// it has values, and no name stands above a column of values.
+// it has more values than it has names above columns of values.
 func isData(header [][]byte, below []row) bool {
 	if allNames(header) || countsUp(header) {
 		return false
 	}
+	balance := 0
 	for i, cell := range header {
-		if !blank(cell) && !isValue(cell) && holdsValues(below, i) {
-			return false
+		if isValue(cell) {
+			balance++
+		} else if !blank(cell) && holdsValues(below, i) {
+			balance--
 		}
 	}
-	return true
+	return balance > 0
 }
 
 // countsUp reports whether the values of a header are years in a row.
@@ -144,9 +148,23 @@ func countsUp(header [][]byte) bool {
 	return len(years) > 1
 }
 
-// decimalColumn reports whether all rows of a single column are values.
-func decimalColumn(t *table) bool {
-	return len(t.data) > 0 && !slices.ContainsFunc(t.data, func(r row) bool { return len(r.cells) != 1 || !isValue(r.cells[0]) })
+// splitsOneColumn reports whether t is a single column whose cells hold the
+// delimiter, which looks like a title above several: amounts with decimal commas,
+// or words of which as many rows have no delimiter as have one.
+func (t *table) splitsOneColumn(single *table) bool {
+	if single.headerLine >= t.headerLine || len(single.data) == 0 {
+		return false
+	}
+	if t.delimiter == ',' && !slices.ContainsFunc(single.data, func(r row) bool { return len(r.cells) != 1 || !isValue(r.cells[0]) }) {
+		return true
+	}
+	lone := 0
+	for _, r := range t.data {
+		if len(r.cells) == 1 {
+			lone++
+		}
+	}
+	return lone > 0 && lone >= t.matches-1 && !hasValueColumn(t.data)
 }
 
 // isName reports whether a cell could name a column, as a piece of a log line or

@@ -42,6 +42,7 @@ type Info struct {
 	Delimiter   byte     // CSV; 0 for a single column
 	Columns     []string // CSV; made unique
 	HeaderLine  int      // CSV; 0 when the file has no header
+	Guessed     bool     // CSV by its content alone
 	Titles      []string // CSV; the rows above the header that are not blank
 }
 

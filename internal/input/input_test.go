@@ -211,6 +211,17 @@ func (e *endless) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+func TestALongFirstLine(t *testing.T) {
+	for text, want := range map[string]input.Format{
+		`{"a":"` + strings.Repeat("x", limit.InputHead) + "\"}\n{}\n": input.JSONLines,
+		strings.Repeat(`{"a":1}`, limit.InputHead):                    input.JSON,
+	} {
+		if _, info, err := read(strings.NewReader(text), "", input.Options{}); err != nil || info.Format != want {
+			t.Errorf("got %s and %v, want %s", info.Format, err, want)
+		}
+	}
+}
+
 func TestEndlessExpansionIsRefused(t *testing.T) {
 	_, _, err := read(&endless{all: zstded(bytes.Repeat([]byte("x"), 8<<20))}, "", input.Options{})
 	if !errors.Is(err, input.ErrUnreadable) || !strings.Contains(err.Error(), "--max-expansion") {

@@ -34,7 +34,7 @@ func (p *jsonParser) next() (Record, error) {
 		if n <= 0 {
 			return p.in.takeLine()
 		}
-		if p.needsCutting(trimLine(p.in.unread[:n])) {
+		if p.needsCutting(n) {
 			p.splitTo = p.in.offset + int64(n)
 			continue
 		}
@@ -53,10 +53,19 @@ func (p *jsonParser) next() (Record, error) {
 }
 
 // needsCutting finds what joining files leaves in JSON Lines: a pretty-printed
-// object, or two objects on a line where a last newline was missing.
-func (p *jsonParser) needsCutting(line []byte) bool {
-	if len(line) == 1 {
-		return line[0] == '{'
+// object, or two objects on a line where a last newline was missing. The next
+// line is n bytes long.
+func (p *jsonParser) needsCutting(n int) bool {
+	line := trimLine(p.in.unread[:n])
+	if len(line) == 0 || line[0] != '{' {
+		return false
+	}
+	if last := line[len(line)-1]; last == '{' || last == '[' || last == ',' {
+		if len(p.in.unread) == n && !p.in.fill() {
+			return false
+		}
+		next := p.in.unread[n]
+		return next == ' ' || next == '\t' || next == '"' || next == '}'
 	}
 	// Searching for one byte is much faster than searching for the pair.
 	for at := 1; at < len(line); at++ {
@@ -64,7 +73,8 @@ func (p *jsonParser) needsCutting(line []byte) bool {
 		if i < 0 {
 			break
 		}
-		if at += i; line[at-1] == '}' || line[at-1] == utf8BOM[2] {
+		at += i
+		if before := line[at-1]; before == '}' || before == utf8BOM[2] || before == ' ' && line[at-2] == '}' {
 			return objectsOn(line) > 1
 		}
 	}

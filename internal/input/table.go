@@ -23,6 +23,7 @@ type table struct {
 	headerLine int
 	titles     [][]byte
 	start      int  // where the data starts
+	guessed    bool // neither a name nor a flag says that it is CSV
 	padded     bool // spaces beside the delimiters are layout
 
 	data       []row // the first rows
@@ -101,8 +102,7 @@ func bestTable(h head, delimiter byte, headerLine int) (*table, error) {
 			rival = t
 		}
 	}
-	// One column of amounts with decimal commas looks like a title above two columns.
-	if single := try('\n'); best == nil || best.doubt != nil && single.doubt == nil && best.delimiter == ',' && decimalColumn(single) {
+	if single := try('\n'); best == nil || single.doubt == nil && best.splitsOneColumn(single) {
 		return single, nil
 	}
 	if rival != nil {

@@ -193,14 +193,16 @@ type charset struct {
 // survey weighs the lines of the head, so that the first record that is not
 // ASCII is not judged alone.
 func (c *charset) survey(text []byte) error {
-	var foreign int
+	foreign, isJSON := 0, jsonFormat(head{data: text}) != ""
 	for line := range bytes.Lines(text) {
 		switch {
 		case isASCII(line):
 		case utf8.Valid(line):
 			c.modern++
 		case otherScript(line):
-			foreign++
+			if !looksBinary(line) && (!isJSON || bytes.ContainsRune(line, '"')) { // Else it is mere damage.
+				foreign++
+			}
 		case fits1252(line):
 			c.legacy++
 		}
@@ -209,7 +211,7 @@ func (c *charset) survey(text []byte) error {
 	if c.legacy > c.modern {
 		c.name = name1252
 	}
-	if foreign > 1 && foreign > c.modern+c.legacy && !looksBinary(text) {
+	if foreign > 1 && foreign > c.modern+c.legacy/4 && !looksBinary(text) {
 		return refuse("its text is neither UTF-8 nor Windows-1252: name the encoding with --encoding (windows-1251, shift_jis, gbk, ...)")
 	}
 	return nil
@@ -258,6 +260,9 @@ func isASCII(b []byte) bool {
 // fits1252 reports whether b has none of the bytes that Windows-1252 leaves
 // undefined, and is not UTF-8 with a flaw.
 func fits1252(b []byte) bool {
+	if bytes.Contains(b, []byte("\xff\xfe")) || bytes.Contains(b, []byte("\xfe\xff")) {
+		return false // A piece of UTF-16.
+	}
 	for len(b) > 0 {
 		r, size := utf8.DecodeRune(b)
 		if size > 1 && !utf8ByChance(b[:size]) {
@@ -286,9 +291,11 @@ func utf8ByChance(b []byte) bool {
 // every Russian, Greek or Chinese one does.
 func otherScript(b []byte) bool {
 	run := 0
-	for _, c := range b {
-		if run++; c < 0xa1 {
+	for i, c := range b {
+		if c < utf8.RuneSelf {
 			run = 0
+		} else if i == 0 || c != b[i-1] { // A rule of dashes or dots is no word.
+			run++
 		}
 		if run == 5 {
 			return true
