@@ -63,6 +63,12 @@ func written(ctx context.Context, store objstore.Store) (markers, files []string
 			}
 		}
 	}
+	for names, err := range plannedNames(ctx, store) {
+		if err != nil {
+			return nil, nil, err
+		}
+		files = append(files, names...)
+	}
 	slices.Sort(files)
 	markers, err = ownMarkers(ctx, store, slices.Sorted(maps.Keys(folders)))
 	return markers, slices.Compact(files), err

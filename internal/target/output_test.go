@@ -78,5 +78,6 @@ func (o *output) rewrite(n int, change func(*commit.Manifest)) {
 func (o *output) interrupt() {
 	o.remove(commit.Success, commit.ManifestKey(2), commit.SuccessKey(path.Dir(dataName(2))))
 	o.put(commit.TempDir+"orders/id1/a", "{}\n{}\n")
-	o.put(commit.PlanKey("id1", 2), string(planFor(o.t, o.manifests[2])))
+	plan := commit.Plan{V: commit.Version, Commits: []commit.PlannedCommit{{Header: o.manifests[2].Header, Files: []commit.PlannedFile{{Name: dataName(2)}}}}}
+	o.put(commit.PlanKey("id1", 2), string(plan.Encode()))
 }

@@ -2,6 +2,7 @@ package target
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -85,3 +86,22 @@ func checkManifest(key string, m *commit.Manifest) error {
 }
 
 func entries(m *commit.Manifest) []commit.Entry { return slices.Concat(m.Files, m.DeadLetters) }
+
+// plannedNames yields the final names of each stored plan. A name may hold a file
+// of a commit that has no manifest yet.
+func plannedNames(ctx context.Context, store objstore.Store) iter.Seq2[[]string, error] {
+	return readEach(ctx, store, commit.PlanDir, func(ctx context.Context, store objstore.Store, key string) ([]string, error) {
+		data, err := objstore.ReadAll(ctx, store, key)
+		if errors.Is(err, objstore.ErrNotFound) {
+			return nil, nil // a running finalizer drops old plans, whose manifests stand
+		}
+		if err != nil {
+			return nil, err
+		}
+		plan, err := commit.DecodePlan(data)
+		if err != nil {
+			return nil, &objstore.Error{Op: "read", Key: key, Err: err}
+		}
+		return plan.Names(), nil
+	})
+}

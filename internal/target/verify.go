@@ -36,7 +36,7 @@ func Verify(ctx context.Context, store objstore.Store) (*Report, error) {
 		found:  make(map[string]bool),
 		listed: make(map[string]int64),
 	}
-	for _, step := range []func(context.Context) error{v.readMarker, v.listObjects, v.readOwner, v.checkCommits, v.checkEnd} {
+	for _, step := range []func(context.Context) error{v.readMarker, v.listObjects, v.readOwner, v.readPlans, v.checkCommits, v.checkEnd} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -121,6 +121,20 @@ func (v *verifier) readOwner(ctx context.Context) (err error) {
 		v.problem(Unfinished, commit.OwnerKey, "%v", &OwnedError{v.owner})
 	}
 	return v.unlessFormat(commit.OwnerKey, err)
+}
+
+func (v *verifier) readPlans(ctx context.Context) error {
+	for names, err := range plannedNames(ctx, v.store) {
+		if err := v.unlessFormat(commit.PlanDir, err); err != nil {
+			return err
+		}
+		for _, name := range names {
+			if _, stands := v.found[name]; stands {
+				v.found[name] = true
+			}
+		}
+	}
+	return nil
 }
 
 func (v *verifier) checkCommits(ctx context.Context) error {
