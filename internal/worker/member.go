@@ -39,11 +39,8 @@ type member struct {
 
 func join(ctx context.Context, p *control.Pipeline, self roster.Member) (*member, error) {
 	self.ID = rand.Text()[:12]
-	value, err := (&exchange.Report{Member: self}).Encode()
-	if err != nil {
-		return nil, err
-	}
-	lease, err := p.Leases().TryAcquire(ctx, exchange.WorkerLease(p, self.ID), value)
+	report := exchange.Report{Member: self}
+	lease, err := p.Leases().TryAcquire(ctx, exchange.WorkerLease(p, self.ID), report.Encode())
 	if err != nil {
 		return nil, fmt.Errorf("joining the keyed workers: %w", err)
 	}

@@ -143,7 +143,7 @@ func (w *worker) commitAll(ctx context.Context) error {
 }
 
 // report puts the groups' last commits in the worker's lease.
-func (w *worker) report() error {
+func (w *worker) report() {
 	r, keys := exchange.Report{Member: w.member.self, Groups: make([]exchange.GroupReport, len(w.owned))}, 0
 	for i, g := range w.owned {
 		r.Groups[i], keys = g.report, keys+g.report.Keys
@@ -151,12 +151,7 @@ func (w *worker) report() error {
 			r.Waiting = fmt.Sprintf("key group %d is retrying (attempt %d): %.*s", g.index, g.attempts, reasonLength, g.failure)
 		}
 	}
-	value, err := r.Encode()
-	if err != nil {
-		return err
-	}
-	w.member.lease.Set(value)
+	w.member.lease.Set(r.Encode())
 	w.meter.owns(len(w.owned), keys)
 	w.unreported = false
-	return nil
 }

@@ -164,8 +164,8 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 	default:
 		full, err = false, w.startRound(writeCtx, now)
 	}
-	if err == nil && w.unreported {
-		err = w.report()
+	if w.unreported {
+		w.report()
 	}
 	return wake, full, err
 }
@@ -177,8 +177,6 @@ func (w *worker) halt(ctx context.Context) error {
 	if err := w.commitAll(ctx); err != nil {
 		return err
 	}
-	if err := w.report(); err != nil {
-		return err
-	}
+	w.report()
 	return w.explain()
 }
