@@ -121,6 +121,7 @@ func testDocumentedPermissions(t *testing.T, server *miniotest.MinIO) {
 	wantStoreError(t, err, "")
 	from := storetest.Put(t, writer, commit.TempDir+"a", storetest.Noise(1, 9*storetest.MiB))
 	wantStoreError(t, writer.Delete(ctx, []string{storetest.Put(t, writer, commit.TempDir+"late", "x").Key}), "")
+	wantStoreError(t, writer.Sweep(ctx, commit.TempPrefix("orders", "1")), "")
 	wantStoreError(t, writer.Create(ctx, "final", nil), "access is denied")
 
 	wantStoreError(t, finalizer.Copy(ctx, []objstore.Copy{{To: "final", From: []objstore.Info{from, from}}}), "")

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 // setEnv replaces every AWS variable, and gives the test a home with these shared files.
@@ -147,5 +148,20 @@ func TestWhichEndpointsNeedNoPayloadSignature(t *testing.T) {
 		if tamperProof(&endpoint) != want {
 			t.Errorf("%s: want %t", &endpoint, want)
 		}
+	}
+}
+
+func TestAProfileIsNotReadForEveryRequest(t *testing.T) {
+	setEnv(t, "AWS_EC2_METADATA_DISABLED=true", "", profileKeys)
+	p, err := FromEnv().provider(nil)
+	if err == nil {
+		_, err = p.RetrieveWithCredContext(nil)
+	}
+	if err != nil || p.IsExpired() {
+		t.Fatalf("the keys expired at once (%v)", err)
+	}
+	p.keepUntil.Store(new(time.Now().Add(-time.Second)))
+	if !p.IsExpired() {
+		t.Error("rotated keys would never be read")
 	}
 }

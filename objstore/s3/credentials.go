@@ -18,6 +18,9 @@ const (
 	roleTimeout = 10 * time.Second
 	// metadataTimeout is short because, off EC2, nothing answers at all.
 	metadataTimeout = 2 * time.Second
+	// rereadAfter is how long credentials with no expiry are kept. minio-go would read
+	// a profile, or run its credential_process, for every request.
+	rereadAfter = time.Minute
 )
 
 var errCredentials = errors.New("no S3 credentials")
@@ -104,8 +107,9 @@ const setCredentials = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_
 // provider names its source in errors, and remembers the secrets that it gave out.
 type provider struct {
 	credentials.Provider
-	name string
-	last atomic.Pointer[credentials.Value]
+	name      string
+	last      atomic.Pointer[credentials.Value]
+	keepUntil atomic.Pointer[time.Time] // set while last has no expiry of its own
 }
 
 func (p *provider) RetrieveWithCredContext(cc *credentials.CredContext) (credentials.Value, error) {
@@ -116,12 +120,23 @@ func (p *provider) RetrieveWithCredContext(cc *credentials.CredContext) (credent
 	if err != nil {
 		return credentials.Value{}, fmt.Errorf("%w from %s: %s; %s", errCredentials, p.name, p.redact(err.Error()), setCredentials)
 	}
+	if value.Expiration.IsZero() {
+		p.keepUntil.Store(new(time.Now().Add(rereadAfter)))
+	}
 	p.last.Store(&value)
 	return value, nil
 }
 
 // IsExpired makes the first request fetch even static keys, so that redact knows them.
-func (p *provider) IsExpired() bool { return p.last.Load() == nil || p.Provider.IsExpired() }
+func (p *provider) IsExpired() bool {
+	switch last := p.last.Load(); {
+	case last == nil:
+		return true
+	case last.Expiration.IsZero():
+		return time.Now().After(*p.keepUntil.Load())
+	}
+	return p.Provider.IsExpired()
+}
 
 // redact takes secrets out of text from a server, since some echo the request.
 func (p *provider) redact(text string) string {
