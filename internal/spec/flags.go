@@ -1,6 +1,8 @@
 package spec
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"slices"
 
@@ -84,4 +86,16 @@ func Diff(was, now Spec) []Difference {
 		found = append(found, Difference{"follow", fmt.Sprint(!was.Batch), fmt.Sprint(!now.Batch)})
 	}
 	return found
+}
+
+// Fingerprint stands for the settings that decide what a target holds, wherever
+// that target is and whatever the pipeline is called.
+func (s *Spec) Fingerprint() string {
+	sum := sha256.New()
+	for _, d := range Diff(Spec{}, *s) {
+		if d.Name == "file-size" || !Tunable(d.Name) && !slices.Contains([]string{"name", "to", "replicas", "follow"}, d.Name) {
+			fmt.Fprintf(sum, "%s=%q\n", d.Name, d.Now)
+		}
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:16])
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/internal/aggregate"
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/naming"
 	"github.com/millrace/millrace/internal/record"
@@ -25,6 +26,11 @@ func (s *Spec) checkGrammars() error {
 			if _, err := record.NewScanner(field.path); err != nil {
 				return fmt.Errorf("--%s: %w", field.flag, err)
 			}
+		}
+	}
+	if s.Aggregate != "" {
+		if _, err := aggregate.Parse(s.Aggregate); err != nil {
+			return err
 		}
 	}
 	if s.HasFiles() {

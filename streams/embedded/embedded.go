@@ -11,8 +11,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -27,6 +29,8 @@ const (
 	startTimeout = 5 * time.Minute
 )
 
+var errBusy = errors.New("another process is starting or stopping the server")
+
 // Options configure Open.
 type Options struct {
 	// Dir is the data directory. It is made if it is missing.
@@ -37,17 +41,21 @@ type Options struct {
 }
 
 type address struct {
-	V     int    `json:"v"`
-	URL   string `json:"url"`
-	Token string `json:"token"`
+	V       int    `json:"v"`
+	Address string `json:"address"`
+	Token   string `json:"token"`
 }
 
 // Server is the server of a data directory, in this process or in another.
+// If that other process ends, this one takes its place.
 type Server struct {
-	dir     string
+	opts Options
+	lock *flock.Flock
+
+	mu      sync.Mutex
 	address address
-	lock    *flock.Flock
 	running *server.Server // nil if another process runs it
+	closed  bool
 }
 
 // Open starts the directory's server, or joins it if a process has done so.
@@ -55,42 +63,54 @@ func Open(ctx context.Context, opts Options) (*Server, error) {
 	if err := os.MkdirAll(opts.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("making the data directory: %w", err)
 	}
-	s := &Server{dir: opts.Dir, lock: flock.New(filepath.Join(opts.Dir, lockFile))}
+	s := &Server{opts: opts, lock: flock.New(filepath.Join(opts.Dir, lockFile))}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		locked, err := s.lock.TryLock()
-		if err != nil {
-			return nil, fmt.Errorf("locking data directory %s: %w", opts.Dir, err)
+		conn, err := s.dial()
+		if err == nil {
+			return s, conn.Close()
 		}
-		if locked {
-			if err := s.start(opts); err != nil {
-				s.Close()
-				return nil, fmt.Errorf("starting NATS in %s: %w", opts.Dir, err)
-			}
-			return s, nil
+		if !errors.Is(err, errBusy) || ctx.Err() != nil {
+			s.Close()
+			return nil, fmt.Errorf("opening data directory %s: %w", opts.Dir, errors.Join(ctx.Err(), err))
 		}
-		// The lock's holder may be starting or stopping.
-		if err = s.join(); err == nil {
-			return s, nil
-		}
-		select {
-		case <-time.After(20 * time.Millisecond):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("joining the server of %s: %w", opts.Dir, errors.Join(ctx.Err(), err))
-		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
-func (s *Server) start(opts Options) (err error) {
-	path := filepath.Join(s.dir, addressFile)
+// dial connects to the directory's server, and starts it if nobody runs it.
+func (s *Server) dial() (net.Conn, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, net.ErrClosed
+	}
+	if s.running == nil {
+		locked, err := s.lock.TryLock()
+		if err != nil {
+			return nil, err
+		}
+		if !locked {
+			return s.join()
+		}
+		if err := s.start(); err != nil {
+			s.stop()
+			return nil, err
+		}
+	}
+	return net.Dial("tcp", s.address.Address)
+}
+
+func (s *Server) start() (err error) {
+	path := filepath.Join(s.opts.Dir, addressFile)
 	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	s.address = address{V: 1, Token: rand.Text()}
 	s.running, err = server.NewServer(&server.Options{
 		ServerName: "millrace", Host: "127.0.0.1", Port: server.RANDOM_PORT, Authorization: s.address.Token,
-		JetStream: true, StoreDir: s.dir, SyncAlways: !opts.NoSync, NoSigs: true,
+		JetStream: true, StoreDir: s.opts.Dir, SyncAlways: !s.opts.NoSync, NoSigs: true,
 	})
 	if err != nil {
 		return err
@@ -104,7 +124,7 @@ func (s *Server) start(opts Options) (err error) {
 	if !s.running.ReadyForConnections(startTimeout) {
 		return errors.New("the server did not become ready")
 	}
-	s.address.URL = s.running.ClientURL()
+	s.address.Address = s.running.Addr().String()
 	data, err := json.Marshal(s.address)
 	if err != nil {
 		return err
@@ -112,35 +132,51 @@ func (s *Server) start(opts Options) (err error) {
 	return os.WriteFile(path, data, 0o600)
 }
 
-func (s *Server) join() error {
-	data, err := os.ReadFile(filepath.Join(s.dir, addressFile))
-	if err != nil {
-		return err
+func (s *Server) join() (conn net.Conn, err error) {
+	data, err := os.ReadFile(filepath.Join(s.opts.Dir, addressFile))
+	if errors.Is(err, os.ErrPermission) {
+		return nil, err
 	}
-	if err := json.Unmarshal(data, &s.address); err != nil {
-		return err
-	}
-	conn, err := s.Connect()
 	if err == nil {
-		conn.Close()
+		err = json.Unmarshal(data, &s.address)
 	}
-	return err
+	if err == nil {
+		conn, err = net.Dial("tcp", s.address.Address)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errBusy, err)
+	}
+	return conn, nil
 }
 
-// Joined reports whether another process runs the server, which ends with it.
-func (s *Server) Joined() bool { return s.running == nil }
-
-// Connect opens a connection to the server.
+// Connect opens a connection that follows the server from process to process.
 func (s *Server) Connect(opts ...nats.Option) (*nats.Conn, error) {
-	return nats.Connect(s.address.URL, append([]nats.Option{nats.Token(s.address.Token)}, opts...)...)
+	token := func() string {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.address.Token
+	}
+	return nats.Connect("nats://127.0.0.1", append(opts, nats.InProcessServer(dialer{s}), nats.TokenHandler(token))...)
 }
+
+type dialer struct{ *Server }
+
+func (d dialer) InProcessConn() (net.Conn, error) { return d.dial() }
 
 // Close stops the server, if this process runs it.
 func (s *Server) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.stop()
+}
+
+func (s *Server) stop() {
 	if s.running != nil {
-		_ = os.Remove(filepath.Join(s.dir, addressFile))
+		_ = os.Remove(filepath.Join(s.opts.Dir, addressFile))
 		s.running.Shutdown()
 		s.running.WaitForShutdown()
+		s.running = nil
 	}
 	_ = s.lock.Close()
 }

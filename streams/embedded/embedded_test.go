@@ -8,6 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace/millrace/streams"
 )
 
 func open(t *testing.T, dir string) (*Server, jetstream.JetStream) {
@@ -17,7 +19,7 @@ func open(t *testing.T, dir string) (*Server, jetstream.JetStream) {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.Close)
-	conn, err := s.Connect()
+	conn, err := s.Connect(nats.ReconnectWait(0))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -29,31 +31,29 @@ func open(t *testing.T, dir string) (*Server, jetstream.JetStream) {
 	return s, js
 }
 
-func TestASecondOpenJoinsAndALaterOneRecovers(t *testing.T) {
+func TestASecondOpenJoinsAndTakesOver(t *testing.T) {
 	dir := t.TempDir()
 	first, js := open(t, dir)
 	if _, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "S"}); err != nil {
 		t.Fatal(err)
 	}
 	second, js := open(t, dir)
-	if _, err := js.Stream(t.Context(), "S"); err != nil || first.Joined() || !second.Joined() {
-		t.Fatalf("joined: %v and %v; the stream: %v", first.Joined(), second.Joined(), err)
+	if _, err := js.Stream(t.Context(), "S"); err != nil || second.running != nil {
+		t.Fatalf("the second runs %v; the stream: %v", second.running, err)
 	}
-	second.Close()
 	first.Close()
-	third, js := open(t, dir)
-	if _, err := js.Stream(t.Context(), "S"); err != nil || third.Joined() {
-		t.Fatalf("joined: %v; the stream: %v", third.Joined(), err)
+	if _, err := streams.Bind(js, "S").Info(t.Context()); err != nil {
+		t.Fatalf("after the first has gone: %v", err)
 	}
 }
 
 func TestOnlyTheOwnerOfTheDirectoryCanConnect(t *testing.T) {
 	dir := t.TempDir()
 	s, _ := open(t, dir)
-	if !strings.HasPrefix(s.address.URL, "nats://127.0.0.1:") {
-		t.Errorf("listening on %s", s.address.URL)
+	if !strings.HasPrefix(s.address.Address, "127.0.0.1:") {
+		t.Errorf("listening on %s", s.address.Address)
 	}
-	if conn, err := nats.Connect(s.address.URL); err == nil {
+	if conn, err := nats.Connect(s.address.Address); err == nil {
 		conn.Close()
 		t.Error("connected without the token")
 	}
