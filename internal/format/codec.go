@@ -21,7 +21,7 @@ const (
 )
 
 const (
-	zstdWriteWindow = 1 << 20
+	zstdWriteWindow = 512 << 10
 	// zstdReadWindow bounds what an external writer's file can make a join allocate.
 	zstdReadWindow = 128 << 20
 )
@@ -50,24 +50,35 @@ func newCodec(name string) (*codec, error) {
 	return nil, fmt.Errorf("unknown compression %q: use none, gzip or zstd", name)
 }
 
-// compress writes to w, as one gzip member or zstd frame, what fill writes.
-func (c *codec) compress(w io.Writer, fill func(io.Writer) error) error {
+// compress starts one gzip member or zstd frame, which Close ends.
+func (c *codec) compress(w io.Writer) (io.WriteCloser, error) {
 	if c.name == None {
-		return fill(w)
+		return plainWriter{w}, nil
 	}
 	z, err := c.compressor()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	z.Reset(w)
-	if err := fill(z); err != nil {
+	return pooledWriter{z, &c.compressors}, nil
+}
+
+type plainWriter struct{ io.Writer }
+
+func (plainWriter) Close() error { return nil }
+
+// pooledWriter must be closed at most once.
+type pooledWriter struct {
+	compressor
+	pool *sync.Pool
+}
+
+func (w pooledWriter) Close() error {
+	if err := w.compressor.Close(); err != nil {
 		return err
 	}
-	if err := z.Close(); err != nil {
-		return err
-	}
-	z.Reset(io.Discard) // the pool must not keep w alive
-	c.compressors.Put(z)
+	w.Reset(io.Discard) // the pool must not keep the output alive
+	w.pool.Put(w.compressor)
 	return nil
 }
 

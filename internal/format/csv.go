@@ -86,14 +86,18 @@ func isMagnitude(text []byte) bool {
 
 // joinCSV writes the first part's header and every part's rows.
 func (f *Format) joinCSV(w io.Writer, parts iter.Seq2[Part, error]) error {
-	return f.codec.compress(w, func(w io.Writer) error {
-		j := csvJoin{codec: f.codec, out: lineEnder{w: w}, raw: bufio.NewReaderSize(nil, readSize), text: bufio.NewReader(nil)}
-		if err := eachPart(parts, j.add); err != nil || j.header != nil {
-			return err
-		}
-		_, err := w.Write(f.header)
+	file, err := f.codec.compress(w)
+	if err != nil {
 		return err
-	})
+	}
+	j := csvJoin{codec: f.codec, out: lineEnder{w: file}, raw: bufio.NewReaderSize(nil, readSize), text: bufio.NewReader(nil)}
+	if err = eachPart(parts, j.add); err == nil && j.header == nil {
+		_, err = file.Write(f.header)
+	}
+	if err != nil {
+		return err
+	}
+	return file.Close()
 }
 
 type csvJoin struct {

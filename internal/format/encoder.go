@@ -60,6 +60,9 @@ func (f *Format) NewEncoder(times Times, fields ...string) (*Encoder, error) {
 			e.times = append(e.times, []*record.TimeParser{usual, given})
 		}
 	}
+	if len(f.columns) > 0 {
+		paths = append(paths, "ce:specversion") // for extraFields
+	}
 	if e.scanner, err = record.NewScanner(paths...); err != nil {
 		return nil, err
 	}
@@ -146,7 +149,7 @@ func (e *Encoder) extraFields(covered int) []byte {
 	}
 	// The lengths spare most records a second pass. A CloudEvent's columns can
 	// come from inside its data, so there the sum proves nothing.
-	if covered == len(doc) && !bytes.Contains(doc, []byte(`"specversion"`)) {
+	if covered == len(doc) && e.scanner.Value(e.first+len(e.format.columns)).Kind == record.Missing {
 		return nil
 	}
 	extra, before := e.extra[:0], byte('{')

@@ -27,6 +27,9 @@ const (
 	Parquet = "parquet"
 )
 
+// CompressorMemory is about what a file that has been begun and not closed holds.
+const CompressorMemory = 3 << 19
+
 // Config says what files look like. The zero value is uncompressed JSON Lines.
 type Config struct {
 	Format      string
@@ -115,15 +118,27 @@ func (f *Format) Write(w io.Writer, blocks [][]byte) error {
 	if f.name == Parquet {
 		return f.writeParquet(w, blocks)
 	}
-	return f.codec.compress(w, func(w io.Writer) error {
-		if _, err := w.Write(f.header); err != nil {
+	file, err := f.Begin(w)
+	if err != nil {
+		return err
+	}
+	for _, block := range blocks {
+		if _, err := file.Write(block); err != nil {
 			return err
 		}
-		for _, block := range blocks {
-			if _, err := w.Write(block); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	}
+	return file.Close()
+}
+
+// Streams reports whether rows can be compressed as they come, through Begin.
+func (f *Format) Streams() bool { return f.name != Parquet && f.codec.name != None }
+
+// Begin starts a file of any format but Parquet. Write rows to the result, and
+// close it once. Until then it holds a compressor of about CompressorMemory bytes.
+func (f *Format) Begin(w io.Writer) (io.WriteCloser, error) {
+	file, err := f.codec.compress(w)
+	if err == nil {
+		_, err = file.Write(f.header)
+	}
+	return file, err
 }

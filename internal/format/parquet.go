@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"slices"
 
 	"github.com/parquet-go/parquet-go"
@@ -27,9 +28,6 @@ const (
 	smallRowGroup = 1 << 20
 	// int64Digits is the precision up to which a decimal is stored in 64 bits.
 	int64Digits = 18
-	// statisticBytes is the longest value of a column that still gets bounds.
-	// A bound is a whole value, and stands in the footer.
-	statisticBytes = 4 << 10
 )
 
 // orderedGroup keeps the user's order of columns, which parquet.Group would sort.
@@ -71,11 +69,15 @@ func parquetNode(c Column) parquet.Node {
 	return parquet.String()
 }
 
-// newParquetWriter is for a file of about size bytes. It keeps to plain
-// encoding and version 1 pages, which every reader knows.
-func (f *Format) newParquetWriter(w io.Writer, schema *parquet.Schema, size int, more ...parquet.WriterOption) *parquet.Writer {
-	page := min(size, pageBudget) / max(len(schema.Columns()), 1)
-	options := append(more, schema,
+// parquetWriter takes columns and row groups, never Go values, so its row type is of no account.
+type parquetWriter = parquet.GenericWriter[any]
+
+// newParquetWriter keeps to plain encoding and version 1 pages, which every
+// reader knows. Long values make long bounds, but parquet.SkipPageBounds is no
+// cure: it writes empty bounds to the page index, and readers skip pages by those.
+func (f *Format) newParquetWriter(w io.Writer, schema *parquet.Schema) *parquetWriter {
+	page := pageBudget / max(len(schema.Columns()), 1)
+	return parquet.NewGenericWriter[any](w, schema,
 		parquet.Compression(f.codec.pages),
 		parquet.DefaultEncoding(&parquet.Plain),
 		parquet.DataPageVersion(1),
@@ -84,37 +86,23 @@ func (f *Format) newParquetWriter(w io.Writer, schema *parquet.Schema, size int,
 		parquet.WriteBufferSize(0),
 		parquet.CreatedBy("millrace", "1.0.0", "1"),
 	)
-	return parquet.NewWriter(w, options...)
 }
 
 func (f *Format) writeParquet(w io.Writer, blocks [][]byte) error {
 	fields := f.schema.Fields()
-	size, options := 0, []parquet.WriterOption(nil)
-	for _, block := range blocks {
-		size += len(block)
-	}
-	for i, longest := range longestCells(blocks, len(fields)) {
-		if longest > statisticBytes {
-			options = append(options, parquet.SkipPageBounds(fields[i].Name()))
-		}
-	}
-	pw := f.newParquetWriter(w, f.schema, size, options...)
+	pw := f.newParquetWriter(w, f.schema)
 	kinds := make([]parquet.Kind, len(fields))
 	batch := make([][]parquet.Value, len(fields))
 	for i, field := range fields {
 		kinds[i] = field.Type().Kind()
-		batch[i] = make([]parquet.Value, 0, min(batchRows, size/len(fields)))
 	}
 	for _, block := range blocks {
 		for len(block) > 0 {
 			for rows := 0; rows < batchRows && len(block) > 0; rows++ {
 				for i, kind := range kinds {
 					var cell []byte
-					value := parquet.NullValue().Level(0, 0, i)
-					if cell, block = cutCell(block); cell != nil {
-						value = kind.Value(cell).Level(0, 1, i)
-					}
-					batch[i] = append(batch[i], value)
+					cell, block = cutCell(block)
+					batch[i] = append(batch[i], cellValue(kind, cell))
 				}
 			}
 			for i, column := range pw.ColumnWriters() {
@@ -142,24 +130,29 @@ func cutCell(block []byte) (cell, rest []byte) {
 	return block[n:end], block[end:]
 }
 
-func longestCells(blocks [][]byte, columns int) []int {
-	longest := make([]int, columns)
-	for _, block := range blocks {
-		for len(block) > 0 {
-			for i := range longest {
-				var cell []byte
-				cell, block = cutCell(block)
-				longest[i] = max(longest[i], len(cell))
-			}
-		}
+// cellValue is parquet.Kind.Value for an optional column, without its checks and copies.
+func cellValue(kind parquet.Kind, cell []byte) parquet.Value {
+	if cell == nil {
+		return parquet.NullValue()
 	}
-	return longest
+	switch kind {
+	case parquet.Int64:
+		return parquet.Int64Value(int64(binary.LittleEndian.Uint64(cell))).Level(0, 1, 0)
+	case parquet.Double:
+		return parquet.DoubleValue(math.Float64frombits(binary.LittleEndian.Uint64(cell))).Level(0, 1, 0)
+	case parquet.Boolean:
+		return parquet.BooleanValue(cell[0] != 0).Level(0, 1, 0)
+	case parquet.FixedLenByteArray:
+		return parquet.FixedLenByteArrayValue(cell).Level(0, 1, 0)
+	default:
+		return parquet.ByteArrayValue(cell).Level(0, 1, 0)
+	}
 }
 
 // joinParquet takes its schema from the first part, which another program may have written.
 func (f *Format) joinParquet(w io.Writer, parts iter.Seq2[Part, error]) error {
 	var (
-		pw     *parquet.Writer
+		pw     *parquetWriter
 		merged int64 // uncompressed bytes in the open row group
 	)
 	err := eachPart(parts, func(part Part) error {
@@ -168,7 +161,7 @@ func (f *Format) joinParquet(w io.Writer, parts iter.Seq2[Part, error]) error {
 			return err
 		}
 		if pw == nil {
-			pw = f.newParquetWriter(w, file.Schema(), pageBudget)
+			pw = f.newParquetWriter(w, file.Schema())
 		} else if !parquet.EqualNodes(pw.Schema(), file.Schema()) {
 			return fmt.Errorf("%w: its schema is not the first file's", ErrMismatch)
 		}
@@ -196,7 +189,7 @@ func (f *Format) joinParquet(w io.Writer, parts iter.Seq2[Part, error]) error {
 	return pw.Close()
 }
 
-func mergeRows(pw *parquet.Writer, group parquet.RowGroup) error {
+func mergeRows(pw *parquetWriter, group parquet.RowGroup) error {
 	rows := group.Rows()
 	defer rows.Close()
 	_, err := parquet.CopyRows(pw, rows)

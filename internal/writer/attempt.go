@@ -3,8 +3,6 @@ package writer
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"io"
 	"strings"
@@ -155,17 +153,17 @@ func (a *attempt) storeAll(ctx context.Context, files []*file, grew func(int64))
 		a.temps = append(a.temps, f.Temp)
 		a.wrote.Store(true)
 		g.Go(func() error {
-			before := f.rows.memory
-			if err := a.encode(running, f); err != nil {
+			before := f.memory()
+			if err := a.seal(running, f); err != nil {
 				return err
 			}
-			grew(f.rows.memory - before)
+			grew(f.memory() - before)
 			// A failed put may still be reading, so only a good one frees the chunks.
-			if err := a.store.Put(running, f.Temp, io.NewSectionReader(&f.rows, 0, f.Size), f.Size); err != nil {
+			if err := a.store.Put(running, f.Temp, io.NewSectionReader(&f.body, 0, f.Size), f.Size); err != nil {
 				return err
 			}
-			grew(-f.rows.memory)
-			f.rows.release()
+			grew(-f.memory())
+			f.body.release()
 			return nil
 		})
 	}
@@ -175,25 +173,15 @@ func (a *attempt) storeAll(ctx context.Context, files []*file, grew func(int64))
 	return ctx.Err()
 }
 
-// encode replaces f's rows with the bytes of its file, and describes those.
-func (a *attempt) encode(ctx context.Context, f *file) error {
+// seal waits for a core, so that many uploads do not mean many compressors.
+func (a *attempt) seal(ctx context.Context, f *file) error {
 	if err := a.cores.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer a.cores.Release(1)
-	if f.group != nil && !a.format.Verbatim() {
-		encoded := buffer{pool: &a.chunks}
-		if err := a.format.Write(&encoded, f.rows.blocks()); err != nil {
-			return fmt.Errorf("encoding %s: %w", f.Temp, err)
-		}
-		f.rows.release()
-		f.rows = encoded
+	if err := f.seal(a.format); err != nil {
+		return fmt.Errorf("encoding %s: %w", f.Temp, err)
 	}
-	hash := sha256.New()
-	for _, c := range f.rows.chunks {
-		hash.Write(c.data)
-	}
-	f.Size, f.SHA256 = f.rows.size, hex.EncodeToString(hash.Sum(nil))
 	return nil
 }
 

@@ -31,20 +31,20 @@ func BenchmarkBundle(b *testing.B) {
 			lines, _ := events(records, c.destinations)
 			m := &record.Message{Header: map[string][]string{"Content-Type": {record.ContentTypePack}}, Data: []byte(strings.Join(lines, "\n"))}
 			c.spec.Destination = "d={d}"
-			a := &attempt{run: &run{Service: New(nil)},
-				format: must(format.New(format.Config{Format: c.spec.Format, Compression: c.spec.Compression, Columns: c.spec.Columns}))}
+			as := must(format.New(format.Config{Format: c.spec.Format, Compression: c.spec.Compression, Columns: c.spec.Columns}))
+			var pool chunkPool
 			var r record.Record
 			b.ReportAllocs()
 			for b.Loop() {
-				s := must(newSorter(&c.spec, a.format, &a.chunks, 0))
+				s := must(newSorter(&c.spec, as, &pool, 0))
 				for r = range record.Split(m) {
 					if err := s.add(&r); err != nil {
 						b.Fatal(err)
 					}
 				}
 				for _, f := range s.closeDownTo(0) {
-					check(b, a.encode(b.Context(), f))
-					f.rows.release()
+					check(b, f.seal(as))
+					f.body.release()
 				}
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*records), "ns/record")

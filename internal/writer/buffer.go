@@ -112,5 +112,6 @@ func (b *buffer) release() {
 	for _, c := range b.chunks {
 		b.pool.put(c)
 	}
-	*b = buffer{pool: b.pool}
+	clear(b.chunks)
+	*b = buffer{pool: b.pool, chunks: b.chunks[:0]}
 }

@@ -18,6 +18,11 @@ import (
 const (
 	stage      = "files"
 	otherCause = "other"
+
+	// A busy destination's rows are compressed as they come, while they are
+	// still in the processor's cache, and then take a fraction of the memory.
+	busyFile    = 1 << 20
+	compressors = 16 // for one bundle
 )
 
 // group is the records of one destination and window.
@@ -29,19 +34,11 @@ type group struct {
 	closed      []*file
 }
 
-// file is one temp object: first its rows, and once it is stored its description.
-type file struct {
-	commit.File
-	rows   buffer
-	group  *group           // nil for dead letters
-	slot   int              // in group.open
-	causes map[string]int64 // of dead letters
-}
-
 // sorter deals a bundle's records out to files, in memory. What it does
 // depends on the records alone, so every attempt makes the same files.
 type sorter struct {
 	spec        *spec.Spec
+	format      *format.Format
 	encoder     *format.Encoder
 	destination *naming.Destination
 	times       *record.TimeParser // nil unless a field holds the event time
@@ -55,6 +52,7 @@ type sorter struct {
 	deads  []*file // the closed ones
 	files  int     // ever opened
 	memory int64   // of the open files
+	busy   int     // open files with a compressor
 
 	values   []record.Value
 	key, row []byte
@@ -67,7 +65,7 @@ func newSorter(s *spec.Spec, f *format.Format, pool *chunkPool, bundle int64) (*
 	}
 	fields := slices.Clone(destination.Fields())
 	so := &sorter{
-		spec: s, destination: destination, pool: pool, byKey: map[string]*group{}, values: make([]record.Value, len(fields)),
+		spec: s, format: f, destination: destination, pool: pool, byKey: map[string]*group{}, values: make([]record.Value, len(fields)),
 		// Were it always shard 0, small bundles would fill only the first few.
 		firstShard: int(bundle % int64(max(s.Shards, 1))),
 	}
@@ -104,7 +102,17 @@ func (s *sorter) add(r *record.Record) error {
 	}
 	f.Records++
 	s.memory += f.rows.addRow(s.row)
-	return nil
+	switch {
+	case f.compressor != nil && f.rows.size >= maxChunk:
+	case f.rows.size >= busyFile && s.busy < compressors && s.format.Streams():
+		s.busy++
+	default:
+		return nil
+	}
+	before := f.memory()
+	err = f.compress(s.format)
+	s.memory += f.memory() - before
+	return err
 }
 
 // read leaves the record's destination in s.key and its row in s.row, and
@@ -165,7 +173,7 @@ func (s *sorter) addDeadLetter(d record.DeadLetter) error {
 }
 
 func (s *sorter) newFile() *file {
-	f := &file{rows: buffer{pool: s.pool}}
+	f := &file{rows: buffer{pool: s.pool}, body: buffer{pool: s.pool}}
 	s.open = append(s.open, f)
 	s.files++
 	return f
@@ -175,11 +183,14 @@ func (s *sorter) newFile() *file {
 // memory, and returns them. The largest go first, so that a rare destination
 // is not split because of a busy one.
 func (s *sorter) closeDownTo(memory int64) []*file {
-	slices.SortStableFunc(s.open, func(a, b *file) int { return cmp.Compare(b.rows.memory, a.rows.memory) })
+	slices.SortStableFunc(s.open, func(a, b *file) int { return cmp.Compare(b.memory(), a.memory()) })
 	n := 0
 	for ; n < len(s.open) && s.memory > memory; n++ {
 		f := s.open[n]
-		s.memory -= f.rows.memory
+		s.memory -= f.memory()
+		if f.compressor != nil {
+			s.busy--
+		}
 		if g := f.group; g != nil {
 			g.open[f.slot], g.closed = nil, append(g.closed, f)
 		} else {

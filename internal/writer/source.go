@@ -3,7 +3,6 @@ package writer
 import (
 	"context"
 	"errors"
-	"io"
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
@@ -11,8 +10,11 @@ import (
 	"github.com/millrace/millrace/internal/record"
 )
 
-// read calls visit with each record of a range, in order, until it returns
-// io.EOF or fails. The record is valid during the call.
+// errEnough stops a read early.
+var errEnough = errors.New("enough records have been read")
+
+// read calls visit with each record of a range, in order, until it fails. The
+// record is valid during the call.
 func (r *run) read(ctx context.Context, source commit.Range, visit func(*record.Record) error) error {
 	if source.Empty() {
 		return nil
@@ -20,25 +22,25 @@ func (r *run) read(ctx context.Context, source commit.Range, visit func(*record.
 	reader := r.p.ReadSource(ctx, source.First, source.Last)
 	defer reader.Close()
 	var current record.Record
-	for {
+	for through := uint64(0); through < source.Last; {
 		batch, err := reader.Next(ctx)
-		for i := 0; i < len(batch.Messages) && err == nil; i++ {
+		if err != nil {
+			return err
+		}
+		for i := range batch.Messages {
 			m := (*record.Message)(&batch.Messages[i])
 			if err := m.Check(); err != nil {
 				return control.Haltf("sequence %d of the source: %w", m.Seq, err)
 			}
 			for current = range record.Split(m) {
-				if err = visit(&current); err != nil {
-					break
+				if err := visit(&current); err != nil {
+					return err
 				}
 			}
 		}
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken connection, not the range's end
-			return nil
-		} else if err != nil {
-			return err
-		}
+		through = batch.Through
 	}
+	return nil
 }
 
 // formatFor returns the pipeline's format. If that needs columns and none are
@@ -82,11 +84,11 @@ func (r *run) infer(ctx context.Context, source commit.Range) (string, error) {
 			inference.Add(scanner.JSON())
 		}
 		if inference.Enough() {
-			return io.EOF
+			return errEnough
 		}
 		return nil
 	})
-	if err != nil || inference.Records() == 0 {
+	if err != nil && !errors.Is(err, errEnough) || inference.Records() == 0 {
 		return "", err
 	}
 	columns, err := r.p.SetColumns(ctx, inference.Columns(r.p.Spec.Format))

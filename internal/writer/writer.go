@@ -91,10 +91,10 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.S
 	g.Go(func() error { return r.serve(running, g) })
 	g.Go(func() error { return r.awaitFinish(running) })
 	err := g.Wait()
-	if r.leave(ctx, err) || ctx.Err() != nil {
-		return nil
+	if finished := r.leave(ctx, err); !finished && ctx.Err() == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 // serve takes bundles off the queue and writes each in a goroutine of g.

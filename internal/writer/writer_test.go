@@ -1,11 +1,15 @@
 package writer
 
 import (
+	"bytes"
+	"compress/gzip"
+	"encoding/csv"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -71,6 +75,26 @@ func TestFullBufferSpillsTheSameWayEveryTime(t *testing.T) {
 	}
 	if len(sums[0]) <= len(want) || !slices.Equal(sums[0], sums[1]) {
 		t.Errorf("%d and %d files, equal: %t", len(sums[0]), len(sums[1]), slices.Equal(sums[0], sums[1]))
+	}
+}
+
+func TestBusyFileIsCompressedAsItGrows(t *testing.T) {
+	r := newRig(t, spec.Spec{Format: "csv", Columns: "id:int", Compression: "gzip"})
+	all, _ := events(25_000, 1)
+	r.service.buffer = 4 << 20 // less than the rows
+	r.publish(1000, all...)
+	r.start()
+	files := r.finish()[0].Files
+	z := must(gzip.NewReader(bytes.NewReader(r.open(files[0]))))
+	z.Multistream(false)
+	rows := must(csv.NewReader(z).ReadAll())
+	if len(files) != 1 || len(rows) != 1+len(all) {
+		t.Fatalf("%d files, and %d rows in the first", len(files), len(rows))
+	}
+	for i, row := range rows[1:] {
+		if row[0] != strconv.Itoa(i) {
+			t.Fatalf("row %d is %q", i, row)
+		}
 	}
 }
 
@@ -286,4 +310,26 @@ func TestBufferReadsBackWhatWasAdded(t *testing.T) {
 			t.Fatalf("read %d bytes that are not the %d added", len(got), len(want))
 		}
 	})
+}
+
+func TestStuckStoreHoldsUpNoOtherPipeline(t *testing.T) {
+	stuck, other := newRig(t, spec.Spec{BundleSize: 1}), newRig(t, spec.Spec{})
+	other.service = stuck.service
+	waiting := make(chan struct{}, 99)
+	stuck.faults.Hook(func(faults.Op) faults.Mode {
+		waiting <- struct{}{}
+		<-t.Context().Done()
+		return faults.Pass
+	})
+	all, _ := events(20, 1)
+	stuck.publish(1, all...)
+	stuck.start()
+	for range stuck.service.lanes {
+		<-waiting
+	}
+	other.publish(20, all...)
+	other.start()
+	if got := other.lines(other.finish())[""]; !slices.Equal(got, all) {
+		t.Errorf("got %d records", len(got))
+	}
 }
