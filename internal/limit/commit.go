@@ -39,4 +39,14 @@ const (
 	ClockSkew = time.Minute
 	// PlansKept is the number of plans that stay in the target.
 	PlansKept = 8
+	// CheckpointBytes is the size of the FileResults after which a continuous
+	// pipeline saves a checkpoint, though it has committed nothing.
+	CheckpointBytes = 256 << 10
+	// SweepInterval is the least time between two searches for losing attempts'
+	// temp objects.
+	SweepInterval = 10 * time.Second
+	// JoinMemory is what the joins of one process may hold between them.
+	JoinMemory = 128 << 20
+	// JoinInMemory is the size up to which a join holds a part, or its result, whole.
+	JoinInMemory = 8 << 20
 )
