@@ -87,6 +87,17 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	}
 }
 
+// FinishCreate completes the create of the pipeline with this name and ID, if
+// that was interrupted after Prepare, and otherwise returns nil.
+func (r *Registry) FinishCreate(ctx context.Context, name, id string) (*Pipeline, error) {
+	state, err := r.change(ctx, name, func(*State) error { return nil })
+	if err != nil || state.Phase != Creating || state.ID != id {
+		return nil, err
+	}
+	p := r.handle(state)
+	return p, p.finishCreate(ctx, nil)
+}
+
 func (p *Pipeline) finishCreate(ctx context.Context, prepare func(*Pipeline) error) error {
 	var creating errgroup.Group
 	for _, config := range p.streamConfigs() {

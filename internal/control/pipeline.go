@@ -27,6 +27,9 @@ func (r *Registry) handle(s State) *Pipeline {
 	return &Pipeline{ID: s.ID, Spec: s.Spec, Revision: s.Revision, Source: s.Source, registry: r}
 }
 
+// Registry returns the registry that the handle came from.
+func (p *Pipeline) Registry() *Registry { return p.registry }
+
 // Conn returns the NATS connection, for messages that are not stored.
 func (p *Pipeline) Conn() *nats.Conn { return p.registry.js.Conn() }
 

@@ -1,0 +1,6 @@
+// Millrace turns events into exactly-once files and keyed state, on NATS JetStream.
+package main
+
+import "github.com/millrace/millrace"
+
+func main() { millrace.Main() }

@@ -1,0 +1,10 @@
+// Command writer is `millrace writer` as a program of its own.
+package main
+
+import (
+	"os"
+
+	"github.com/millrace/millrace/internal/cli"
+)
+
+func main() { os.Exit(cli.Service("writer")) }
