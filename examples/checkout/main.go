@@ -1,0 +1,10 @@
+// Checkout is Millrace with a handler that reminds customers of carts they left for half an hour.
+// It is fed by event types of the shop's own, as plain JSON or as CloudEvents.
+//
+//	go run ./examples/checkout run examples/checkout/events.jsonl --name carts --key customer --handler checkout
+//	go run ./examples/checkout state carts
+package main
+
+import "github.com/millrace/millrace"
+
+func main() { millrace.Main(definition()) }
