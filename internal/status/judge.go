@@ -84,7 +84,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 		stage.Health = Unknown
 	case len(stage.Problems) > 0:
 		stage.Health = Blocked
-	case !s.filling && stage.LagSeconds > patience(s.name, settings).Seconds():
+	case stage.Lag > 0 && !s.filling && now.Sub(s.due) > patience(s.name, settings):
 		stage.Health, stage.Problems = Behind, append(stage.Problems, lagging(stage))
 	}
 	return stage

@@ -91,6 +91,8 @@ type stageFacts struct {
 	// oldestSeq and oldestTime are those of the first message that waits, if any.
 	oldestSeq  uint64
 	oldestTime time.Time
+	// due is since when the stage could have worked on that message.
+	due time.Time
 	// filling says that the writers wait, as they should, for a bundle's worth.
 	filling bool
 }
@@ -130,13 +132,17 @@ func (s *stageFacts) findOldest(ctx context.Context, p *control.Pipeline, state 
 	if err != nil || oldest == nil {
 		return err
 	}
-	s.oldestSeq, s.oldestTime = oldest.Seq, oldest.Time
-	bySizeAlone := s.name == control.Files && (!p.Spec.Windowed() || p.Spec.Batch)
-	if !bySizeAlone || state.Phase != control.Open || state.Flush >= oldest.Seq {
+	s.oldestSeq, s.oldestTime, s.due = oldest.Seq, oldest.Time, oldest.Time
+	if s.name != control.Files || p.Spec.Windowed() && !p.Spec.Batch {
 		return nil
 	}
-	cuts, err := p.Cuts().Info(ctx)
-	s.filling = err == nil && cuts.State.LastSeq <= uint64(s.progress.Bundles)
+	// Bundles are cut by size alone, so a message is not due before its bundle is cut.
+	cut, err := p.Cuts().Next(ctx, p.Cuts().Subject(), uint64(s.progress.Bundles)+1)
+	if cut != nil {
+		s.due = cut.Time
+	} else if err == nil && state.Phase == control.Open && state.Flush < oldest.Seq {
+		s.filling = true
+	}
 	return err
 }
 
