@@ -56,7 +56,7 @@ func (f *Fence) Append(ctx context.Context, m Message) (uint64, error) {
 		return 0, fmt.Errorf("appending to %s before reading its last message: %w", f.subject, ErrFenced)
 	}
 	f.appends++
-	token := f.id + "-" + strconv.FormatUint(f.appends, 10)
+	token := f.token(f.appends)
 	out := &nats.Msg{Subject: cmp.Or(m.Subject, f.subject), Header: f.stream.headers(m.Header), Data: m.Data}
 	out.Header.Set(appendHeader, token)
 	out.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(f.last, 10))
@@ -75,6 +75,9 @@ func (f *Fence) Append(ctx context.Context, m Message) (uint64, error) {
 	f.last, f.synced = seq, err == nil
 	return seq, err
 }
+
+// token names the fence's nth append.
+func (f *Fence) token(n uint64) string { return f.id + "-" + strconv.FormatUint(n, 10) }
 
 // readBack finds out why an append was refused: an earlier try of it landed,
 // another write is in flight, someone else appended, or the server lost writes.

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -106,6 +107,8 @@ func (p *Pipeline) streamConfigs() []jetstream.StreamConfig {
 			configs = append(configs, jetstream.StreamConfig{
 				Name: c.Name(), Subjects: subjects, Replicas: p.Spec.Replicas,
 				Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew,
+				// A round of the keyed stage appends to many groups' logs at once.
+				AllowAtomicPublish: slices.Contains([]string{p.Shuffle().Prefix, p.States().Prefix, p.Out().Prefix}, c.Prefix),
 			})
 		}
 	}

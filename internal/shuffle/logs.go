@@ -28,6 +28,7 @@ type checkpoint struct {
 
 // logs are all that the shuffle appends to.
 type logs struct {
+	stream      *streams.Stream // of the groups
 	groups      []*streams.Log
 	unkeyed     *streams.Log
 	checkpoint  *streams.Log
@@ -37,6 +38,7 @@ type logs struct {
 // claim fences any predecessor out of every log, and returns the totals at the checkpoint.
 func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, checkpoint, error) {
 	l := &logs{
+		stream:     p.Shuffle().Stream,
 		groups:     make([]*streams.Log, p.Spec.KeyGroups),
 		unkeyed:    p.Dead().Log(p.Dead().Subject("unkeyed")),
 		checkpoint: p.Meta().Log(exchange.Checkpoint(p)),
@@ -79,10 +81,15 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 // write appends a round's entries and, once they have all landed, its checkpoint.
 func (l *logs) write(ctx context.Context, r round) error {
 	position := streams.Position{Seq: r.through}
+	entries := make([]*streams.Append, len(r.groups))
+	for i, group := range r.groups {
+		entries[i] = &streams.Append{Log: l.groups[group], Position: position, Data: r.packs[i]}
+	}
+	l.stream.TryAppends(ctx, entries)
 	appends, appendCtx := errgroup.WithContext(ctx)
 	appends.SetLimit(limit.GroupsAtOnce)
-	for i, group := range r.groups {
-		appends.Go(func() error { return l.groups[group].Append(appendCtx, position, r.packs[i]) })
+	for _, entry := range entries {
+		appends.Go(func() error { return entry.Finish(appendCtx) })
 	}
 	if len(r.unkeyed) > 0 {
 		appends.Go(func() error { return l.unkeyed.Append(appendCtx, position, r.unkeyed) })

@@ -8,6 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/exchange"
 	"github.com/millrace/millrace/internal/guard"
 	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/streams"
 )
 
 // A group is a key group that this worker owns. A round's goroutine uses its
@@ -64,23 +65,31 @@ func (g *group) describe() exchange.GroupReport {
 
 // A change is a commit on its way to a group's log.
 type change struct {
-	group    *group
-	commit   commit
-	entry    []byte
-	snapshot bool
-	report   exchange.GroupReport
-	err      error
+	group   *group
+	commit  commit
+	entry   streams.Append
+	outputs *streams.Run
+	report  exchange.GroupReport
+	err     error
 }
 
-// takeChange takes all that has changed in the group since its last commit. It
-// makes a snapshot once that saves at least as much replay as it costs to write.
+// wantsSnapshot reports whether a snapshot saves at least as much replay as it
+// costs to write. Groups grow alike, so each has its own threshold, up to half as
+// much again: all their purges in one round would hold that round up.
+func (g *group) wantsSnapshot() bool {
+	threshold := max(2*g.state.Size(), limit.LeastHistory)
+	return g.history > threshold+threshold/2*g.index/g.ledger.p.Spec.KeyGroups
+}
+
+// takeChange takes all that has changed in the group since its last commit.
 func (g *group) takeChange() (c *change, err error) {
-	size, pending := g.state.Size(), g.state.Pending()
+	pending := g.state.Pending()
 	outbox := g.state.TakeOutbox()
 	g.totalOutputs += uint64(len(outbox.Outputs))
 	g.totalDead += uint64(len(outbox.DeadLetters))
 	c = &change{
-		group: g, report: g.describe(), snapshot: g.history > max(2*size, limit.LeastHistory),
+		group: g, report: g.describe(),
+		entry: streams.Append{Log: g.ledger.log, Position: g.position, Snapshot: g.wantsSnapshot()},
 		commit: commit{
 			mark: g.mark, totalOutputs: g.totalOutputs, totalDead: g.totalDead,
 			outputs: outbox.Outputs, deadCount: uint64(len(outbox.DeadLetters)),
@@ -91,13 +100,13 @@ func (g *group) takeChange() (c *change, err error) {
 			return nil, err
 		}
 	}
-	c.entry = c.commit.appendHead(make([]byte, 0, pending+entryOverhead))
-	if c.snapshot {
-		c.entry, g.history = g.state.Snapshot(c.entry), 0
+	head := c.commit.appendHead(make([]byte, 0, pending+entryOverhead))
+	if c.entry.Snapshot {
+		c.entry.Data, g.history = g.state.Snapshot(head), 0
 	} else {
-		c.entry = g.state.Delta(c.entry)
+		c.entry.Data = g.state.Delta(head)
 	}
-	g.history += len(c.entry) + entryOverhead
+	g.history += len(c.entry.Data) + entryOverhead
 	g.stored, g.full = g.mark, false
 	return c, nil
 }

@@ -80,42 +80,45 @@ func (l *ledger) resume(ctx context.Context, last *commit) error {
 	if _, err := l.dead.Peek(ctx); err != nil {
 		return err
 	}
-	return l.relay(ctx, last)
-}
-
-// store appends an encoded commit, and relays its outbox.
-func (l *ledger) store(ctx context.Context, c *commit, entry []byte, snapshot bool) (err error) {
-	if snapshot {
-		err = l.log.Snapshot(ctx, c.position, entry)
-	} else {
-		err = l.log.Append(ctx, c.position, entry)
+	if err := l.relayDeadLetters(ctx, last); err != nil {
+		return err
 	}
+	unsent, err := l.unsent(ctx, last)
 	if err != nil {
 		return err
 	}
-	return l.relay(ctx, c)
+	l.p.Out().TryTogether(ctx, []*streams.Run{unsent})
+	return l.send(ctx, last, unsent)
 }
 
-func (l *ledger) relay(ctx context.Context, c *commit) error {
-	if err := l.relayDeadLetters(ctx, c); err != nil {
-		return err
-	}
+// unsent returns the messages for those of a commit's outputs that are not on out.
+func (l *ledger) unsent(ctx context.Context, c *commit) (*streams.Run, error) {
 	first := c.totalOutputs - uint64(len(c.outputs))
 	if l.sent < first || l.sent > c.totalOutputs {
-		return l.atOdds(ctx, l.p.Out(), "outputs", l.sent, c.totalOutputs)
+		return nil, l.atOdds(ctx, l.p.Out(), "outputs", l.sent, c.totalOutputs)
 	}
 	room := 0
 	if len(c.outputs) > limit.PlainOutputs {
 		room = l.p.Out().MaxData()
 	}
-	for l.sent < c.totalOutputs {
-		m, n := nextOutputs(c.outputs[l.sent-first:], room)
-		m.Header[outputsHeader] = []string{strconv.FormatUint(l.sent+uint64(n), 10)}
+	run := &streams.Run{Fence: l.out}
+	for count := l.sent; count < c.totalOutputs; {
+		m, n := nextOutputs(c.outputs[count-first:], room)
+		count += uint64(n)
+		m.Header[outputsHeader] = []string{strconv.FormatUint(count, 10)}
+		run.Messages = append(run.Messages, m)
+	}
+	return run, nil
+}
+
+// send appends the messages from unsent that have yet to land.
+func (l *ledger) send(ctx context.Context, c *commit, unsent *streams.Run) error {
+	for _, m := range unsent.Messages[unsent.Landed:] {
 		if _, err := l.out.Append(ctx, m); err != nil {
 			return err
 		}
-		l.sent += uint64(n)
 	}
+	l.sent = c.totalOutputs
 	return nil
 }
 

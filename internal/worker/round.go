@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/exchange"
 	"github.com/millrace/millrace/internal/limit"
@@ -82,19 +83,51 @@ func (w *worker) startRound(ctx context.Context, now time.Time) error {
 	w.pace.Round(now)
 	w.roundBytes, w.roundStarted, w.committing = 0, now, true
 	w.background.Go(func() {
-		var stores errgroup.Group // one group's failure must not cut the others' commits short
-		stores.SetLimit(limit.GroupsAtOnce)
-		for _, c := range changes {
-			stores.Go(func() error {
-				c.err = c.group.ledger.store(ctx, &c.commit, c.entry, c.snapshot)
-				c.report.Commit, c.commit, c.entry = c.group.ledger.log.Seq(), commit{}, nil
-				return nil
-			})
-		}
-		_ = stores.Wait() // each change holds its own error
+		store(ctx, w.p, changes)
 		w.rounds <- changes
 	})
 	return nil
+}
+
+// store appends the commits and then relays their outboxes. A group that fails
+// keeps its error and drops out; the others go on.
+func store(ctx context.Context, p *control.Pipeline, changes []*change) {
+	each := func(step func(*change, *ledger) error) {
+		var steps errgroup.Group
+		steps.SetLimit(limit.GroupsAtOnce)
+		for _, c := range changes {
+			if c.err == nil {
+				steps.Go(func() error { c.err = step(c, c.group.ledger); return nil })
+			}
+		}
+		_ = steps.Wait()
+	}
+
+	entries := make([]*streams.Append, len(changes))
+	for i, c := range changes {
+		entries[i] = &c.entry
+	}
+	p.States().TryAppends(ctx, entries)
+	each(func(c *change, l *ledger) (err error) {
+		if err := c.entry.Finish(ctx); err != nil {
+			return err
+		}
+		c.report.Commit, c.entry.Data = l.log.Seq(), nil
+		if err := l.relayDeadLetters(ctx, &c.commit); err != nil {
+			return err
+		}
+		c.outputs, err = l.unsent(ctx, &c.commit)
+		return err
+	})
+
+	var outputs []*streams.Run
+	for _, c := range changes {
+		if c.err == nil {
+			outputs = append(outputs, c.outputs)
+		}
+	}
+	p.Out().TryTogether(ctx, outputs)
+	each(func(c *change, l *ledger) error { return l.send(ctx, &c.commit, c.outputs) })
 }
 
 // finishRound accounts for a round, and drops the groups whose commit failed.

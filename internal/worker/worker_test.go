@@ -208,7 +208,10 @@ func TestNothingGrowsWithHistory(t *testing.T) {
 	keep := keyed.Define("keep", keyed.Func(func(_ *keyed.Context, s *struct {
 		Count int
 		Last  string
-	}, e event.Event) error { s.Count, s.Last = s.Count+1, string(e.Data); return nil }))
+	}, e event.Event) error {
+		s.Count, s.Last = s.Count+1, string(e.Data)
+		return nil
+	}))
 	pr := r.startWith("w", keep)
 	const size, events = 400 << 10, 50
 	for range events { // all in one group, so the others are idle

@@ -1,0 +1,151 @@
+package streams
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// A server that syncs every write syncs an atomic batch once, but it stages the
+// batch in a file of its own first. So a batch pays only for many small messages.
+const (
+	leastTogether = 16
+	mostTogether  = 1000 // the server's limit
+	togetherSize  = 64 << 10
+	togetherBytes = 4 << 20
+)
+
+// A Run is messages to append to one fence, whose subject has no wildcard.
+type Run struct {
+	Fence    *Fence
+	Messages []Message
+	// Landed is how many of them TryTogether knows to have landed.
+	Landed int
+}
+
+// TryTogether is a short cut for appends to many fences of this stream, which
+// must allow atomic publishing. It lands what it can, and reports no error: the
+// caller goes on with Append of the first message that is not known to have
+// landed. If that one has, Append finds so or returns ErrFenced, as after any
+// lost reply, so nothing lands twice.
+func (s *Stream) TryTogether(ctx context.Context, runs []*Run) {
+	var batch []*nats.Msg
+	var owners []*Run // of each message
+	size := 0
+	flush := func() bool {
+		last, ok := s.publishBatch(ctx, batch)
+		for i := 0; ok && i < len(owners); i++ {
+			run := owners[i]
+			run.Landed++
+			run.Fence.appends++
+			run.Fence.last = last - uint64(len(owners)-1-i)
+		}
+		batch, owners, size = batch[:0], owners[:0], 0
+		return ok
+	}
+	for _, run := range runs {
+		f := run.Fence
+		for i, m := range run.Messages {
+			if !f.synced || len(m.Data) > togetherSize {
+				break
+			}
+			ahead := uint64(i - run.Landed) // messages of this run in the batch
+			out := &nats.Msg{Subject: f.subject, Header: s.headers(m.Header), Data: m.Data}
+			out.Header.Set(appendHeader, f.token(f.appends+1+ahead))
+			if ahead == 0 { // nothing can come between it and the others
+				out.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(f.last, 10))
+			}
+			batch, owners, size = append(batch, out), append(owners, run), size+len(m.Data)
+			if (len(batch) == mostTogether || size >= togetherBytes) && !flush() {
+				return
+			}
+		}
+	}
+	if len(batch) >= leastTogether {
+		flush()
+	}
+}
+
+// publishBatch makes one try at an atomic batch, and returns its last sequence.
+func (s *Stream) publishBatch(ctx context.Context, batch []*nats.Msg) (last uint64, ok bool) {
+	ctx, cancel := context.WithTimeout(ctx, firstTimeout)
+	defer cancel()
+	id, end, conn := rand.Text(), len(batch)-1, s.js.Conn()
+	for i, m := range batch {
+		m.Header.Set("Nats-Batch-Id", id)
+		m.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
+	}
+	batch[end].Header.Set("Nats-Batch-Commit", "1")
+
+	// Only an empty reply shows that the server stages the batch. One that knows
+	// no batches would store the rest one by one, and not all of them are fenced.
+	if reply, err := conn.RequestMsgWithContext(ctx, batch[0]); err != nil || len(reply.Data) > 0 {
+		return 0, false
+	}
+	for _, m := range batch[1:end] {
+		if conn.PublishMsg(m) != nil {
+			return 0, false
+		}
+	}
+	reply, err := conn.RequestMsgWithContext(ctx, batch[end])
+	var ack struct {
+		Seq   uint64 `json:"seq"`
+		Count int    `json:"count"`
+	}
+	if err != nil || json.Unmarshal(reply.Data, &ack) != nil {
+		return 0, false
+	}
+	return ack.Seq, ack.Count == len(batch) && ack.Seq >= uint64(len(batch))
+}
+
+// An Append is an entry for a log, to be written beside those of other logs.
+type Append struct {
+	Log      *Log
+	Position Position
+	Data     []byte
+	Snapshot bool
+
+	landed bool
+}
+
+// TryAppends is TryTogether for different logs of this stream. Call Finish on
+// each of the appends afterwards.
+func (s *Stream) TryAppends(ctx context.Context, appends []*Append) {
+	if len(appends) < leastTogether {
+		return
+	}
+	runs, frames := make([]*Run, len(appends)), make([]frame, len(appends))
+	for i, a := range appends {
+		runs[i] = &Run{Fence: a.Log.fence}
+		if !a.Log.claimed || a.Snapshot || len(a.Data) > min(togetherSize, s.MaxData()) {
+			continue
+		}
+		f := a.Log.head
+		f.Counter++
+		f.Kind, f.Part, f.Parts, f.Prev, f.Position = kindData, 0, 1, a.Log.fence.last, a.Position
+		if m, err := f.message(a.Data); err == nil {
+			runs[i].Messages, frames[i] = []Message{m}, f
+		}
+	}
+	s.TryTogether(ctx, runs)
+	for i, a := range appends {
+		if a.landed = runs[i].Landed > 0; a.landed {
+			a.Log.head = frames[i]
+		}
+	}
+}
+
+// Finish is Log.Append or Log.Snapshot, unless TryAppends has landed the entry.
+func (a *Append) Finish(ctx context.Context) error {
+	switch {
+	case a.landed:
+		return nil
+	case a.Snapshot:
+		return a.Log.Snapshot(ctx, a.Position, a.Data)
+	}
+	return a.Log.Append(ctx, a.Position, a.Data)
+}

@@ -1,0 +1,109 @@
+package streams
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"testing"
+)
+
+func (f *fixture) allowBatches() {
+	f.config.AllowAtomicPublish = true
+	_, err := f.js.UpdateStream(f.t.Context(), f.config)
+	check(f.t, err)
+}
+
+// appendRounds claims logs and gives each two entries. It returns the second
+// round's errors, and how many entries landed in batches.
+func appendRounds(t *testing.T, f *fixture, between func()) (errs []error, batched int) {
+	logs := make([]*Log, leastTogether+4)
+	for i := range logs {
+		logs[i] = f.Log(f.subject(strconv.Itoa(i)))
+		_, err := logs[i].Claim(t.Context(), "owner")
+		check(t, err)
+	}
+	for round := range uint64(2) {
+		var appends []*Append
+		for _, log := range logs {
+			appends = append(appends, &Append{Log: log, Position: Position{Seq: round}, Data: fmt.Append(nil, round)})
+		}
+		f.TryAppends(t.Context(), appends)
+		errs = nil
+		for _, a := range appends {
+			if errs = append(errs, a.Finish(t.Context())); a.landed {
+				batched++
+			}
+		}
+		if round == 0 {
+			between()
+		}
+	}
+	for i := range logs {
+		want, got := "01", ""
+		if errs[i] != nil {
+			want = "0"
+		}
+		check(t, f.Log(f.subject(strconv.Itoa(i))).Replay(t.Context(), func(e Entry) error { got += string(e.Data); return nil }))
+		if got != want {
+			t.Errorf("log %d holds %q, want %q", i, got, want)
+		}
+	}
+	return errs, batched
+}
+
+func TestTogether(t *testing.T) {
+	everywhere(t, map[string]func(*testing.T, *fixture){
+		"entries land in batches": func(t *testing.T, f *fixture) {
+			f.allowBatches()
+			errs, batched := appendRounds(t, f, func() {})
+			if check(t, errors.Join(errs...)); batched == 0 {
+				t.Error("no entry landed in a batch")
+			}
+		},
+		"a stream that refuses batches": func(t *testing.T, f *fixture) {
+			errs, _ := appendRounds(t, f, func() {})
+			check(t, errors.Join(errs...))
+		},
+		"a fenced log fails alone": func(t *testing.T, f *fixture) {
+			f.allowBatches()
+			errs, _ := appendRounds(t, f, func() {
+				_, err := f.Log(f.subject("3")).Claim(t.Context(), "successor")
+				check(t, err)
+			})
+			if !errors.Is(errs[3], ErrFenced) {
+				t.Errorf("the log that was taken over gives %v", errs[3])
+			}
+			check(t, errors.Join(slices.Delete(errs, 3, 4)...))
+		},
+		"a lost reply doubles nothing": func(t *testing.T, f *fixture) {
+			f.allowBatches()
+			one, many := &Run{Messages: []Message{{Data: []byte("one")}}}, &Run{}
+			want := []string{"one"}
+			for i := range mostTogether + leastTogether {
+				want = append(want, strconv.Itoa(i))
+				many.Messages = append(many.Messages, Message{Data: []byte(strconv.Itoa(i))})
+			}
+			one.Fence, many.Fence = f.Fence(f.subject("one")), f.Fence(f.subject("many"))
+			one.Fence.synced, many.Fence.synced = true, true
+			oneBefore, manyBefore := *one.Fence, *many.Fence
+			f.TryTogether(t.Context(), []*Run{one, many})
+
+			// The copies are the fences of a caller that heard no reply.
+			if seq, err := oneBefore.Append(t.Context(), one.Messages[0]); seq != 1 || err != nil {
+				t.Errorf("sending a single message again gives %d, %v", seq, err)
+			}
+			if _, err := manyBefore.Append(t.Context(), many.Messages[0]); !errors.Is(err, ErrFenced) {
+				t.Errorf("sending a run again gives %v", err)
+			}
+			for _, m := range many.Messages[many.Landed:] {
+				_, err := many.Fence.Append(t.Context(), m)
+				check(t, err)
+			}
+			got, err := readAll(t, f.Read(t.Context(), Range{From: 1, To: many.Fence.last}))
+			if check(t, err); !slices.Equal(got, want) {
+				t.Errorf("the stream holds %d messages, want %d in order", len(got), len(want))
+			}
+		},
+	})
+}
