@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"encoding/base64"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -18,6 +17,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
+	"github.com/millrace/millrace/internal/proctest"
 	"github.com/millrace/millrace/internal/storetest"
 )
 
@@ -53,12 +53,7 @@ func StartTLS(t testing.TB) *MinIO {
 
 func start(t testing.TB, secure bool) *MinIO {
 	t.Helper()
-	m := &MinIO{t: t, home: t.TempDir()}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	m.must(err)
-	m.address = listener.Addr().String()
-	m.must(listener.Close())
-
+	m := &MinIO{t: t, home: t.TempDir(), address: proctest.Address(t)}
 	m.URL = "http://" + m.address
 	transport := &http.Transport{DisableKeepAlives: true}
 	if secure {
@@ -67,6 +62,7 @@ func start(t testing.TB, secure bool) *MinIO {
 		m.must(err)
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
+	var err error
 	m.Client, err = minio.NewCore(m.address, &minio.Options{
 		Creds:     credentials.NewStaticV4(storetest.AccessKey, storetest.SecretKey, ""),
 		Secure:    secure,
@@ -112,6 +108,7 @@ func (m *MinIO) Restart() {
 		"MINIO_ROOT_USER=" + storetest.AccessKey, "MINIO_ROOT_PASSWORD=" + storetest.SecretKey,
 		"MINIO_KMS_SECRET_KEY=" + KMSKey + ":" + base64.StdEncoding.EncodeToString(make([]byte, 32)),
 	}
+	proctest.DieWithParent(process)
 	if err := process.Start(); err != nil {
 		m.t.Fatalf("this test needs the minio server on PATH (conda-forge's minio-server has it): %v", err)
 	}
