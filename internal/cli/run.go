@@ -21,6 +21,7 @@ import (
 	"github.com/millrace/millrace/internal/ingest"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/target"
 	"github.com/millrace/millrace/internal/worker"
 )
@@ -188,6 +189,7 @@ func (r *run) work(ctx context.Context, p *control.Pipeline) error {
 	metrics := service.NewMetrics()
 	supervisor := r.newSupervisor(metrics, []string{p.Spec.Name}, worker.Config{}, control.Writer, control.Finalizer, control.KeyedWorker)
 	supervisor.Registry = r.registry
+	metrics.MustRegister(status.NewCollector(r.registry, p.Spec.Name))
 	stopHTTP, err := r.http.listen(ctx, supervisor.Presence, metrics)
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/target"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/partition"
@@ -100,6 +101,7 @@ func (a *app) serve(ctx context.Context, role string, only []string, fixed worke
 	}
 	defer conn.Close()
 	supervisor.Registry = conn.Registry
+	metrics.MustRegister(status.NewCollector(conn.Registry, only...))
 	zerolog.Ctx(ctx).Info().Str("role", role).Str("id", supervisor.Presence.ID()).Str("version", version()).Msg("serving")
 	return supervisor.Run(ctx)
 }

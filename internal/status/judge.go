@@ -78,6 +78,9 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 	stage.Problems = append(stage.Problems, processProblems(s.name, settings, processes)...)
 	if stage.Keyed != nil {
 		stage.Problems = append(stage.Problems, workerProblems(stage.Keyed, len(stage.Problems) > 0)...)
+		if len(stage.Problems) > 0 {
+			stage.Waiting = "" // the leader's words for the same
+		}
 	}
 	switch {
 	case !s.read:
@@ -163,7 +166,7 @@ func workerProblems(k *Keyed, explained bool) (problems []Problem) {
 	for _, w := range k.Workers {
 		if w.Retrying != "" {
 			problems = append(problems, Problem{
-				Kind: Retrying, Text: fmt.Sprintf("the handler on %s is retrying: %s", w.ID, w.Retrying),
+				Kind: Retrying, Text: fmt.Sprintf("on worker %s, %s", w.ID, w.Retrying),
 				Remedy: "its key group waits until the handler succeeds, or returns a permanent error",
 			})
 		}
