@@ -57,6 +57,9 @@ func (t *term) reject(ctx context.Context, m *streams.Message, reason error) err
 }
 
 func (t *term) createDeadLetter(ctx context.Context, key string, letter record.DeadLetter) (commit.Entry, error) {
+	if err := t.checkFence(ctx); err != nil {
+		return commit.Entry{}, err
+	}
 	if err := t.checkOwner(ctx); err != nil {
 		return commit.Entry{}, err
 	}

@@ -121,6 +121,7 @@ type term struct {
 
 	unsaved, saved int // bytes of FileResults since the checkpoint, and of the checkpoint
 	reported       control.Progress
+	reportedAt     time.Time
 	mostBundles    int64 // in any report
 }
 

@@ -41,6 +41,9 @@ func (t *term) follow(ctx context.Context) error {
 	defer stop()
 	report, sweep := newChore(reportEvery), newChore(t.sweepEvery)
 	report.want()
+	if t.config.Continuous() {
+		sweep.want()
+	}
 	var end externalEnd
 	for {
 		changed := t.p.Changed()
@@ -147,6 +150,12 @@ func (t *term) settle(ctx context.Context, end externalEnd) (ended bool, err err
 		if step.Round != nil {
 			if err := t.commit(ctx, step.Round); err != nil || step.Round.Last {
 				return step.Round.Last, err
+			}
+			// A backlog can bring a great many rounds in one batch.
+			if time.Since(t.reportedAt) >= reportEvery {
+				if err := t.report(ctx, t.progress()); err != nil {
+					return false, err
+				}
 			}
 		}
 		if !ok {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"time"
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
@@ -47,6 +48,6 @@ func (t *term) report(ctx context.Context, p control.Progress) error {
 	if err := t.p.Report(ctx, control.Files, p); err != nil {
 		return fmt.Errorf("reporting progress: %w", err)
 	}
-	t.reported, t.mostBundles = p, max(t.mostBundles, p.Bundles)
+	t.reported, t.reportedAt, t.mostBundles = p, time.Now(), max(t.mostBundles, p.Bundles)
 	return nil
 }

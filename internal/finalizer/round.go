@@ -123,14 +123,36 @@ func (t *term) carryOut(ctx context.Context, plan *commit.Plan, resumed bool) ([
 	if err != nil {
 		return nil, haltIfFinal(err)
 	}
-	// In order, so that a reader of the manifests never sees a gap.
+	made := make([]*commit.Manifest, len(commits))
 	for n, i := range unfinished {
-		manifests[i] = commits[n].Manifest(entries[n])
-		if err := t.store.Create(ctx, commit.ManifestKey(commits[n].Commit), manifests[i].Encode()); err != nil {
-			return nil, haltIfFinal(fmt.Errorf("storing the manifest: %w", err))
+		made[n] = commits[n].Manifest(entries[n])
+		manifests[i] = made[n]
+	}
+	return manifests, t.storeManifests(ctx, made)
+}
+
+// storeManifests goes in order, so that a reader sees no gap. Only a round of
+// very many windows goes in parallel, and even there the last comes last.
+func (t *term) storeManifests(ctx context.Context, manifests []*commit.Manifest) error {
+	store := func(ctx context.Context, i int) error {
+		if err := t.store.Create(ctx, commit.ManifestKey(manifests[i].Commit), manifests[i].Encode()); err != nil {
+			return haltIfFinal(fmt.Errorf("storing a manifest: %w", err))
+		}
+		return nil
+	}
+	next := 0
+	if len(manifests) > requestsAtOnce {
+		next = len(manifests) - 1
+		if err := each(ctx, next, store); err != nil {
+			return err
 		}
 	}
-	return manifests, nil
+	for ; next < len(manifests); next++ {
+		if err := store(ctx, next); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // findManifests fills in the manifests that a predecessor stored.
