@@ -21,9 +21,14 @@ func (a *app) connect(ctx context.Context) (*service.Connection, error) {
 	return service.Connect(ctx, a.nats, "millrace")
 }
 
+func (a *app) noDataDir() bool {
+	_, err := os.Stat(a.nats.DataDir)
+	return a.nats.Embedded() && errors.Is(err, os.ErrNotExist)
+}
+
 // connectExisting is connect for a command that makes no data directory.
 func (a *app) connectExisting(ctx context.Context) (*service.Connection, error) {
-	if _, err := os.Stat(a.nats.DataDir); a.nats.Embedded() && errors.Is(err, os.ErrNotExist) {
+	if a.noDataDir() {
 		return nil, fmt.Errorf("there is no data directory %s; give the --server or the --data-dir that has the pipeline", a.nats.DataDir)
 	}
 	return a.connect(ctx)

@@ -33,6 +33,8 @@ func (r *run) resolve(ctx context.Context) (p *control.Pipeline, finished bool, 
 	paired := e.pipeline != nil && (r.target == nil || e.owner != nil && e.owner.ID == e.pipeline.ID && !e.owner.Clearing)
 	difference := r.difference(e)
 	switch {
+	case r.lacksInput() && (e.pipeline == nil || e.pipeline.Spec.Batch):
+		return nil, false, errNoInput
 	case difference != "" && !r.overwrite:
 		return nil, false, spec.Errorf("%s; give --overwrite to replace it, or choose another %s", difference, r.identity())
 	case difference != "":
@@ -48,8 +50,8 @@ func (r *run) resolve(ctx context.Context) (p *control.Pipeline, finished bool, 
 	case e.pipeline != nil && !e.pipeline.Spec.Batch:
 		return nil, false, spec.Errorf("pipeline %s has lost its target %s; give --overwrite to start afresh, without the events that it holds", r.spec.Name, r.spec.To)
 	}
-	if r.inputs == nil && r.spec.OwnsSource() && !r.reading.Follow {
-		return nil, false, spec.Errorf("nothing to read: give INPUT files, - for standard input, --stream, or --follow")
+	if r.lacksInput() {
+		return nil, false, errNoInput
 	}
 	if err := r.remove(ctx, e); err != nil {
 		return nil, false, err
@@ -57,6 +59,11 @@ func (r *run) resolve(ctx context.Context) (p *control.Pipeline, finished bool, 
 	p, err = r.create(ctx)
 	return p, false, err
 }
+
+var errNoInput = spec.Errorf("nothing to read: give INPUT files, - for standard input, --stream, or --follow")
+
+// lacksInput reports whether the run can only finish a pipeline that exists.
+func (r *run) lacksInput() bool { return r.inputs == nil && r.spec.OwnsSource() && !r.reading.Follow }
 
 func (r *run) findEarlier(ctx context.Context) (e earlier, err error) {
 	if r.target != nil {

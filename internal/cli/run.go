@@ -94,6 +94,9 @@ func (r *run) run(ctx context.Context, paths []string) (err error) {
 		}
 		defer r.target.Close()
 	}
+	if r.lacksInput() && r.noDataDir() {
+		return errNoInput
+	}
 	conn, err := r.connect(ctx)
 	if err != nil {
 		return err

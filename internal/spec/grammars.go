@@ -52,6 +52,9 @@ func (s *Spec) checkFiles() error {
 		}
 	}
 	s.Suffix = cmp.Or(s.Suffix, format.Suffix(s.Format, s.Compression))
-	_, err := naming.ParseFileName(s.Prefix, s.ShardTemplate, s.Suffix, s.Windowed())
+	name, err := naming.ParseFileName(s.Prefix, s.ShardTemplate, s.Suffix, s.Windowed())
+	if err == nil && !name.Numbered() && s.Shards != 1 {
+		return fmt.Errorf("--shard-template %q would give every file of a destination one name: add S for the shard, or --shards 1", s.ShardTemplate)
+	}
 	return err
 }
