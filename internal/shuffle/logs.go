@@ -1,6 +1,7 @@
 package shuffle
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -24,6 +25,11 @@ type checkpoint struct {
 	V           int   `json:"v"`
 	Records     int64 `json:"records"`
 	DeadLetters int64 `json:"dead_letters"`
+	// The logs are in other streams, which a server may lose writes of while it
+	// keeps this. These show that: the sum of the groups' positions, and the
+	// position of the dead letters.
+	Reach   uint64 `json:"reach"`
+	Unkeyed uint64 `json:"unkeyed"`
 }
 
 // logs are all that the shuffle appends to.
@@ -62,11 +68,11 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 		return nil, totals, err
 	}
 
-	claims, ctx := errgroup.WithContext(ctx)
+	claims, claimCtx := errgroup.WithContext(ctx)
 	claims.SetLimit(limit.GroupsAtOnce)
 	start := func(log *streams.Log) {
 		claims.Go(func() error {
-			_, err := log.Claim(ctx, owner)
+			_, err := log.Claim(claimCtx, owner)
 			return err
 		})
 	}
@@ -75,7 +81,27 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 		l.groups[group] = p.Shuffle().Log(p.Shuffle().Group(group))
 		start(l.groups[group])
 	}
-	return l, totals, claims.Wait()
+	if err := claims.Wait(); err != nil {
+		return nil, totals, err
+	}
+	lost := &streams.LostError{Detail: fmt.Sprintf("records that were shuffled up to source sequence %d are gone", l.checkpoint.Position().Seq)}
+	switch {
+	case l.reach() < totals.Reach:
+		lost.Stream = p.Shuffle().Name()
+	case l.unkeyed.Position().Seq < totals.Unkeyed:
+		lost.Stream = p.Dead().Name()
+	default:
+		return l, totals, nil
+	}
+	// A successor may have finished the stage, after which the logs are emptied.
+	return nil, totals, cmp.Or[error](exchange.StillOwns(ctx, p.Meta(), exchange.Checkpoint(p), l.checkpoint), lost)
+}
+
+func (l *logs) reach() (sum uint64) {
+	for _, log := range l.groups {
+		sum += log.Position().Seq
+	}
+	return sum
 }
 
 // write appends a round's entries and, once they have all landed, its checkpoint.
@@ -97,6 +123,7 @@ func (l *logs) write(ctx context.Context, r round) error {
 	if err := appends.Wait(); err != nil {
 		return err
 	}
+	r.totals.Reach, r.totals.Unkeyed = l.reach(), l.unkeyed.Position().Seq
 	totals, err := json.Marshal(r.totals)
 	if err != nil {
 		return err

@@ -159,6 +159,14 @@ func (t *tracker) progress(state control.State, now time.Time) (p control.Progre
 	return p, keep
 }
 
+// skipped returns a group that has finished without its log's last entry, or -1.
+// That takes a shuffle stream which lost writes and used their sequences again.
+func (t *tracker) skipped() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.IndexFunc(t.groups, func(g trackedGroup) bool { return g.Finished && g.Source < g.lastEntry })
+}
+
 func (t *tracker) liveWorkers(now time.Time) (live []control.Worker) {
 	maps.DeleteFunc(t.workers, func(_ string, w trackedWorker) bool { return now.Sub(w.heard) > streams.LeaseTTL })
 	for _, w := range t.workers {

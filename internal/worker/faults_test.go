@@ -3,10 +3,12 @@ package worker_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus"
@@ -151,8 +153,9 @@ func TestAnotherParallelismIsAcceptedAfterACrash(t *testing.T) {
 func TestLostOrDamagedLogsHalt(t *testing.T) {
 	t.Parallel()
 	for mention, harm := range map[string]func(*rig) error{
-		"holds 0":     func(r *rig) error { return r.p.Out().PurgeAll(r.Context(), "") },
-		"committed 0": func(r *rig) error { return r.p.States().PurgeAll(r.Context(), "") },
+		"holds 0":                        func(r *rig) error { return r.p.Out().PurgeAll(r.Context(), "") },
+		"committed 0":                    func(r *rig) error { return r.p.States().PurgeAll(r.Context(), "") },
+		"shuffled up to source sequence": func(r *rig) error { return r.p.Shuffle().PurgeAll(r.Context(), "") },
 		"version 9": func(r *rig) error {
 			log := r.p.States().Log(r.p.States().Group(0))
 			position, err := log.Claim(r.Context(), "a later build")
@@ -176,6 +179,24 @@ func TestLostOrDamagedLogsHalt(t *testing.T) {
 			r.halt(r.startWith("w", echoHandler()), mention)
 		})
 	}
+}
+
+func TestAClusterLosesANodeWhileEventsArrive(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.Cluster(t)
+	r := rigOn(t, cluster, spec.Spec{Handler: "echo", KeyGroups: 40, Replicas: 3})
+	r.startWith("a", echoHandler())
+	r.startWith("b", echoHandler())
+	r.awaitWorkers(2)
+	info, err := r.p.States().Info(t.Context())
+	r.must(err)
+	for range 10 {
+		r.send(500, 100)
+	}
+	cluster.Stop(slices.IndexFunc(cluster.Servers, func(s *server.Server) bool { return s.Name() == info.Cluster.Leader }))
+	r.finish()
+	r.checkCounts()
+	r.checkOutputs()
 }
 
 func TestRemovedSourceMessagesHalt(t *testing.T) {

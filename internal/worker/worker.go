@@ -75,7 +75,7 @@ func (w *worker) run(ctx context.Context) error {
 	defer w.closeInput()
 
 	err := w.loop(ctx, writeCtx)
-	if ctx.Err() == nil {
+	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
 		return err
 	}
 	// Whatever this leaves undone, the next owner repeats.
