@@ -56,7 +56,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline) error {
 		}
 		zerolog.Ctx(ctx).Info().Msg("another process has taken over the keyed stage")
 	}
-	return nil
+	return nil //nolint:nilerr // an error that a stop causes is no failure
 }
 
 // term waits for the lease, and leads until the stage is done or the lease is lost.

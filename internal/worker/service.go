@@ -106,7 +106,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline) error {
 	}
 	err := s.run(ctx, p)
 	if _, halts := control.HaltReason(err); !halts && (ctx.Err() != nil || errors.Is(err, errDone)) {
-		return nil
+		return nil //nolint:nilerr // an error that a stop causes is no failure
 	}
 	return err
 }
