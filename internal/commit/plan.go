@@ -90,7 +90,7 @@ func (p *Plan) validate() error {
 	}
 	for _, c := range p.Commits {
 		for _, f := range c.Files {
-			if err := naming.CheckDestination(f.Name); err != nil {
+			if err := checkName(f.Name); err != nil {
 				return fmt.Errorf("it names %q: %w", f.Name, err)
 			}
 			for _, from := range f.From {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -120,12 +121,20 @@ func (c *Config) shard(files []File, late bool) [][]File {
 	return append(shards, files[start:])
 }
 
+// checkName refuses a name that leaves the target or is one of Millrace's own.
+func checkName(name string) error {
+	if strings.HasPrefix(name+"/", Dir) || path.Base(name) == Success {
+		return errors.New("that name is reserved")
+	}
+	return naming.CheckPath(name)
+}
+
 // checkNames refuses names that cannot all stand in one target.
 func checkNames(names []string) error {
 	taken := make(map[string]bool, len(names))
 	for _, name := range names {
-		if err := naming.CheckDestination(name); err != nil {
-			return fmt.Errorf("no file can be named %q: %w; shorten --prefix or --destination", name, err)
+		if err := checkName(name); err != nil {
+			return fmt.Errorf("no file can be named %q: %w; change --prefix or --destination", name, err)
 		}
 		if taken[name] {
 			return fmt.Errorf("two files would be named %q; put an S in --shard-template, or use --shards 1", name)
