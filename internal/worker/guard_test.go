@@ -63,6 +63,11 @@ func TestNeitherARestartNorARescaleEarnsADrop(t *testing.T) {
 	r.send(40, 20)
 	r.publish(r.p.In().Group(7), r.stray(7))
 	r.wait()
+	for name, want := range map[string]float64{"records": 40, "misaligned": 1, "dropped": 1} {
+		if got := r.counter(pr, "millrace_keyed_"+name+"_total"); got != want {
+			t.Errorf("the %s metric is %g, want %g", name, got, want)
+		}
+	}
 	pr.stop()
 
 	r.start("low", worker.Config{Index: 0, Parallelism: 2})

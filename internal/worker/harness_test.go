@@ -111,6 +111,19 @@ func (r *rig) halt(p *process, mentions ...string) {
 	}
 }
 
+func (r *rig) counter(p *process, name string) (sum float64) {
+	families, err := p.metrics.Gather()
+	r.must(err)
+	for _, family := range families {
+		for _, metric := range family.GetMetric() {
+			if family.GetName() == name {
+				sum += metric.GetCounter().GetValue()
+			}
+		}
+	}
+	return sum
+}
+
 func (r *rig) groupOf(key string) int {
 	return partition.Scheme{Partitioner: partition.Flink, KeyType: partition.String, Groups: r.p.Spec.KeyGroups}.GroupOfBytes([]byte(key))
 }

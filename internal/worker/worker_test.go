@@ -89,6 +89,63 @@ func TestAChainedPipelineSeesEachOutputOnce(t *testing.T) {
 	second.checkOutputs()
 }
 
+func TestExpiredOutputsHaltAReaderAndNotTheRelay(t *testing.T) {
+	first := newRig(t, spec.Spec{Handler: "echo", OutputRetention: time.Millisecond})
+	late := rigOn(t, first.nats, spec.Spec{Name: "late", From: "test", Aggregate: "count"})
+	pr := first.startWith("a", echoHandler())
+	first.send(1, 1) // the stream's first message stays, as its group's last
+	first.wait()
+	group := first.groupOf("key0")
+	key := "x"
+	for first.groupOf(key) == group {
+		key += "x"
+	}
+	line := func(n int) string { return fmt.Sprintf(`{"k":%q,"n":%d}`, key, n) }
+	first.publish(first.p.In().Subject(), line(1), line(2), line(3))
+	first.wait()
+	pr.stop()
+	natstest.Eventually(t, "the outputs expire", func() bool {
+		return first.p.Expire(t.Context(), control.Keyed) == nil && len(first.messages(first.p.Out())) == 2
+	})
+	late.halt(late.startWith("b"), "sequences 2 to 3")
+
+	first.startWith("a", echoHandler())
+	first.publish(first.p.In().Subject(), line(4))
+	first.finish()
+	if out := first.messages(first.p.Out()); len(out) != 3 || string(out[2].Data) != line(4) {
+		t.Errorf("the outputs are %+v", out)
+	}
+}
+
+// placed is echo, and remembers its latest assignment.
+type placed struct {
+	atomic.Pointer[keyed.Assignment]
+}
+
+func (*placed) Handle(c *keyed.Context, s *counter, e event.Event) error { return echo(c, s, e) }
+func (p *placed) HandleAssignment(a keyed.Assignment)                    { p.Store(&a) }
+
+func TestOnlyWorkersWithTheHandlerShareItsGroups(t *testing.T) {
+	r := newRig(t, spec.Spec{Handler: "placed"})
+	first := new(placed)
+	told := func(parallelism int) {
+		natstest.Eventually(t, fmt.Sprint("the handler is told of ", parallelism, " workers"), func() bool {
+			a := first.Load()
+			return a != nil && a.Index == 0 && a.Parallelism == parallelism && a.KeyGroups == 8 && len(a.Groups) == 8/parallelism
+		})
+	}
+	r.startWith("without", echoHandler()) // it still shuffles
+	r.startWith("first", keyed.Define("placed", first))
+	told(1)
+	second := r.startWith("second", keyed.Define("placed", new(placed)))
+	told(2)
+	second.stop()
+	told(1)
+	r.send(100, 20)
+	r.finish()
+	r.checkCounts()
+}
+
 func TestHandlersSeeTheSourcesMessage(t *testing.T) {
 	r := newRig(t, spec.Spec{Handler: "tell"})
 	m := streams.Message{Subject: r.p.In().Subject("orders"), Header: map[string][]string{"Trace": {"t1"}}, Data: []byte(`{"k":"a"}`)}
