@@ -23,28 +23,37 @@ func (a *app) createCommand() *cobra.Command {
 		Args: arguments(0, 1),
 	}
 	given := addSpecFlags(cmd)
+	makeBucket := cmd.Flags().Bool("make-bucket", false, "make the bucket of --to if it does not exist")
 	a.addNATSFlags(cmd)
 	a.addS3Flags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := given.read(args...); err != nil {
 			return err
 		}
-		return a.create(cmd.Context(), given.spec)
+		return a.create(cmd.Context(), given.spec, *makeBucket)
 	}
 	return cmd
 }
 
-func (a *app) create(ctx context.Context, s spec.Spec) error {
+func (a *app) create(ctx context.Context, s spec.Spec, makeBucket bool) error {
 	if err := s.Normalize(); err != nil {
 		return err
 	}
 	draft := control.Draft{Spec: s}
 	if s.HasFiles() {
-		t, err := a.openTarget(ctx, s.To)
+		t, err := target.Open(s.To, a.targets)
 		if err != nil {
-			return err
+			return usage(err)
 		}
 		defer t.Close()
+		if makeBucket {
+			if err := t.MakeBucket(ctx); err != nil {
+				return err
+			}
+		}
+		if err := t.Reach(ctx); err != nil {
+			return err
+		}
 		draft.Prepare = claim(ctx, t, "")
 	}
 	conn, err := a.connect(ctx)

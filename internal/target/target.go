@@ -68,6 +68,14 @@ func (t *Target) Close() error {
 	return t.bucket.Close()
 }
 
+// MakeBucket makes the target's bucket unless it exists. A directory needs nothing made.
+func (t *Target) MakeBucket(ctx context.Context) error {
+	if t.bucket == nil {
+		return nil
+	}
+	return t.bucket.MakeBucket(ctx)
+}
+
 // Reach checks, writing nothing, that the target can be read.
 func (t *Target) Reach(ctx context.Context) error {
 	if t.bucket == nil {
