@@ -20,7 +20,8 @@ function pipelines(view) {
 }
 
 function services(view) {
-  return [h("h2", "Services"), view.processes.length === 0 && h("p.none", "None is running"), view.processes.map((p) => h("div.service",
+  const byRole = view.processes.toSorted((a, b) => a.roles.join().localeCompare(b.roles.join()));
+  return [h("h2", "Services"), view.processes.length === 0 && h("p.none", "None is running"), byRole.map((p) => h("div.service",
     { "data-tip": `version ${p.version}, up ${age(view, p.started)}` },
     h("b", p.roles.join(", ")), h("span", p.id)))];
 }

@@ -7,7 +7,7 @@ const HEIGHT = 100;
 const SPANS = [1, 2, 3, 5, 10, 15].map((minutes) => minutes * 60e3);
 const BREAK = 40e3; // readings further apart than this are not joined
 const MOST_CELLS = 1024;
-const HUES = [185, 275, 60, 345, 235, 135, 25, 310];
+const HUES = [185, 275, 355, 70, 235, 135, 30, 315];
 
 /** The least round number that is not below n. */
 function ceiling(n) {
@@ -68,7 +68,7 @@ export function heatMap(keyed) {
     const among = groups.length > 1 ? ` (of ${first}–${groups.at(-1)})` : "";
     cells.push(h(unowned.has(group) ? "i.unowned" : "i", {
       "--hue": hue(owner ?? 0),
-      "--load": Math.sqrt(keyed.load[group] / greatest).toFixed(2),
+      "--load": ((keyed.load[group] / greatest) ** 0.7).toFixed(2),
       "data-tip": `Group ${group}${among} · ${count(keyed.load[group], "record")} · ${keyed.workers[owner]?.id ?? "no owner"}`,
     }));
   }
