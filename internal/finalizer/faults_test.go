@@ -192,8 +192,9 @@ func TestRefusedDeletesHoldBackOnlySuccess(t *testing.T) {
 	r.wantOutput(windowed().want)
 }
 
-func TestHaltsBeforeAnythingMoves(t *testing.T) {
-	s := newServer(t)
+func TestHaltsBeforeAnythingMoves(t *testing.T) { haltsBeforeAnythingMoves(t, newServer(t)) }
+
+func haltsBeforeAnythingMoves(t *testing.T, s *server) {
 	temp := func(r *rig) string { return commit.TempName(commit.TempPrefix(r.p.Spec.Name, r.p.ID), 1, "a", 0) }
 	for name, c := range map[string]struct {
 		spoil func(*rig)
@@ -220,7 +221,10 @@ func TestHaltsBeforeAnythingMoves(t *testing.T) {
 }
 
 func TestLaterCommitsLookForTakenNamesToo(t *testing.T) {
-	s := newServer(t)
+	laterCommitsLookForTakenNames(t, newServer(t))
+}
+
+func laterCommitsLookForTakenNames(t *testing.T, s *server) {
 	const name = "2026-01-01/12/part-20260101T120000Z-pane-0-00000-of-00001.jsonl"
 	for key, says := range map[string]string{name: "exists already", name + "/z": "where a file is wanted", "2026-01-01/12": "where the folder"} {
 		r := s.play(t, windowed())
@@ -283,7 +287,12 @@ func TestNATSThatLostWritesHalts(t *testing.T) {
 	for name, lose := range map[string]func(*rig) error{
 		"checkpoint": func(r *rig) error { return r.p.Meta().PurgeAll(r.ctx, r.p.Meta().Subject(checkpointSubject)) },
 		"results":    func(r *rig) error { return r.p.Results().PurgeAll(r.ctx, "") },
-		"events":     func(r *rig) error { return r.p.Committed().PurgeAll(r.ctx, "") },
+		"the winner": func(r *rig) error {
+			plan := commit.Plan{V: commit.Version, Digest: "of another attempt", Commits: make([]commit.PlannedCommit, 1)}
+			r.put(commit.PlanKey(r.p.ID, 1), string(plan.Encode()))
+			return nil
+		},
+		"events": func(r *rig) error { return r.p.Committed().PurgeAll(r.ctx, "") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := s.play(t, windowed())

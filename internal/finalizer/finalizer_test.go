@@ -100,8 +100,9 @@ func TestResultOfANewerWriterHalts(t *testing.T) {
 	r.wantHalt("FileResult has version 2")
 }
 
-func TestJoins(t *testing.T) {
-	s := newServer(t)
+func TestJoins(t *testing.T) { joins(t, newServer(t)) }
+
+func joins(t *testing.T, s *server) {
 	const csvHeader = "a,_extra\n"
 	for name, c := range map[string]struct {
 		format               string

@@ -35,6 +35,8 @@ type server struct {
 	*natstest.NATS
 	js   jetstream.JetStream
 	made atomic.Int64
+	// open, if set, gives each pipeline its store in place of a directory.
+	open func(t *testing.T, name string) objstore.Store
 }
 
 func newServer(t *testing.T) *server {
@@ -58,8 +60,12 @@ type rig struct {
 func (s *server) rig(t *testing.T, settings spec.Spec) *rig {
 	t.Helper()
 	settings.Name, settings.To = fmt.Sprint("p", s.made.Add(1)), t.TempDir()
+	var store objstore.Store
 	store, err := dir.Open(settings.To, dir.Options{NoSync: true})
 	must(t, err)
+	if s.open != nil {
+		store = s.open(t, settings.Name)
+	}
 	ctx, cancel := context.WithTimeout(t.Context(), natstest.Deadline)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, p: controltest.Create(t, s.js, settings), store: store, faults: faults.New(), service: New(nil, "test")}

@@ -25,9 +25,11 @@ type job struct {
 func (t *term) rename(ctx context.Context, commits []commit.PlannedCommit, resumed bool) (entries [][]commit.Entry, err error) {
 	var found map[string]int64
 	if resumed {
-		if found, err = t.survey(ctx, commits); err != nil {
+		s, err := t.survey(ctx, commits)
+		if err != nil {
 			return nil, err
 		}
+		found = s.found
 	}
 	var copies []objstore.Copy
 	var jobs []job

@@ -27,12 +27,12 @@ const (
 
 // checkPlan halts, before anything has moved, on what would stop the plan midway.
 func (t *term) checkPlan(ctx context.Context, round *commit.Round, plan *commit.Plan) error {
-	found, err := t.survey(ctx, plan.Commits)
+	s, err := t.survey(ctx, plan.Commits)
 	if err != nil {
 		return err
 	}
 	for _, name := range plan.Names() {
-		if _, taken := found[name]; taken {
+		if _, taken := s.found[name]; taken {
 			return control.Haltf("%q exists already in %s; %s", name, t.p.Spec.To, takenRemedy)
 		}
 	}
@@ -40,17 +40,18 @@ func (t *term) checkPlan(ctx context.Context, round *commit.Round, plan *commit.
 		// The temp folder may hold a long backlog; the copies find a loss as well.
 		return nil
 	}
-	return t.checkTemps(ctx, plan)
+	if !s.sawTemps {
+		for info, err := range t.store.List(ctx, t.config.TempPrefix()) {
+			if err != nil {
+				return fmt.Errorf("listing the temp objects: %w", err)
+			}
+			s.temps[info.Key] = info.Size
+		}
+	}
+	return checkTemps(plan, s.temps)
 }
 
-func (t *term) checkTemps(ctx context.Context, plan *commit.Plan) error {
-	sizes := map[string]int64{}
-	for info, err := range t.store.List(ctx, t.config.TempPrefix()) {
-		if err != nil {
-			return fmt.Errorf("listing the temp objects: %w", err)
-		}
-		sizes[info.Key] = info.Size
-	}
+func checkTemps(plan *commit.Plan, sizes map[string]int64) error {
 	for _, c := range plan.Commits {
 		for _, f := range c.Files {
 			for _, from := range f.From {
@@ -65,10 +66,10 @@ func (t *term) checkTemps(ctx context.Context, plan *commit.Plan) error {
 	return nil
 }
 
-// survey returns the size of each of the commits' files that exists. It halts on
-// an object where a folder is wanted, and on a folder where a file is.
-func (t *term) survey(ctx context.Context, commits []commit.PlannedCommit) (map[string]int64, error) {
-	s := &surveyor{term: t, names: map[string]bool{}, folders: map[string]bool{}, found: map[string]int64{}}
+// survey finds those of the commits' files that exist. It halts on an object
+// where a folder is wanted, and on a folder where a file is.
+func (t *term) survey(ctx context.Context, commits []commit.PlannedCommit) (*surveyor, error) {
+	s := &surveyor{term: t, names: map[string]bool{}, folders: map[string]bool{}, found: map[string]int64{}, temps: map[string]int64{}}
 	var all []string
 	var groups [][]string // the names of one destination in one commit
 	for _, c := range commits {
@@ -81,7 +82,7 @@ func (t *term) survey(ctx context.Context, commits []commit.PlannedCommit) (map[
 		}
 	}
 	if len(all) == 0 {
-		return nil, nil
+		return s, nil
 	}
 	folders := commit.Folders(all)
 	for _, folder := range folders {
@@ -96,13 +97,15 @@ func (t *term) survey(ctx context.Context, commits []commit.PlannedCommit) (map[
 		}
 	}
 	if listed {
-		folders = commit.Folders([]string{commonPrefix(all) + "x"})
+		// The listing has passed every folder but those above its prefix.
+		prefix := commonPrefix(all)
+		folders, s.sawTemps = commit.Folders([]string{prefix + "x"}), prefix == ""
 	}
 	err := each(ctx, len(folders), func(ctx context.Context, i int) error { return s.stat(ctx, folders[i]) })
 	if err == nil && !listed {
 		err = s.byGroup(ctx, groups)
 	}
-	return s.found, err
+	return s, err
 }
 
 type surveyor struct {
@@ -110,7 +113,10 @@ type surveyor struct {
 	names, folders map[string]bool
 
 	mu    sync.Mutex
-	found map[string]int64
+	found map[string]int64 // sizes, by name
+	// temps holds the temp objects that a listing has passed: all, if sawTemps.
+	temps    map[string]int64
+	sawTemps bool
 }
 
 func (s *surveyor) byGroup(ctx context.Context, groups [][]string) error {
@@ -149,10 +155,11 @@ func (s *surveyor) list(ctx context.Context, names []string) (complete bool, err
 		if err != nil {
 			return false, fmt.Errorf("looking for taken names: %w", err)
 		}
-		if strings.HasPrefix(info.Key, commit.Dir) {
-			continue
-		}
-		if budget--; budget < 0 {
+		if strings.HasPrefix(info.Key, commit.TempDir) {
+			s.mu.Lock()
+			s.temps[info.Key] = info.Size
+			s.mu.Unlock()
+		} else if budget--; budget < 0 {
 			return false, nil
 		}
 		if err := s.see(info); err != nil {
