@@ -93,6 +93,9 @@ func (a *app) execute(root *cobra.Command) int {
 
 	root.Version, root.SilenceErrors, root.SilenceUsage = version(), true, true
 	logs := addLogFlags(root.PersistentFlags())
+	var profiles profiler
+	root.PersistentFlags().StringVar(&profiles.prefix, "pprof-to", "", "write CPU and heap profiles to files that start with this `prefix`")
+	root.PersistentFlags().Lookup("pprof-to").Hidden = true
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if err := errors.Join(readEnvironment(cmd.Flags(), &a.nats), cmd.ValidateRequiredFlags(), a.checkHandlers()); err != nil {
 			return err
@@ -100,9 +103,13 @@ func (a *app) execute(root *cobra.Command) int {
 		log, err := logs.logger(a.stderr)
 		cmd.SetContext(log.WithContext(cmd.Context()))
 		a.targets.NoSync, a.started = a.nats.NoSync, err == nil
-		return err
+		if err != nil {
+			return err
+		}
+		return profiles.start()
 	}
 	cmd, err := root.ExecuteContextC(ctx)
+	err = errors.Join(err, profiles.stop())
 	a.stderr.clearBar()
 	_, mistake := errors.AsType[*spec.Error](err)
 	switch {
