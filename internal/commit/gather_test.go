@@ -205,6 +205,7 @@ func TestFirstCompleteAttemptWins(t *testing.T) {
 		external(1, "a", 0, 2, "", tempFile(1, "a", 0, 1)),
 		external(1, "b", 0, 1, "", tempFile(1, "b", 0, 1)),
 		external(1, "a", 1, 2, "", tempFile(1, "a", 1, 1)),
+		external(1, "e", 0, 1, "", tempFile(1, "e", 0, 1)),
 		external(0, "c", 0, 1, "", tempFile(0, "c", 0, 1)),
 		external(0, "d", 0, 1, "", tempFile(0, "d", 0, 1)),
 	), []string{"0-of-2 0-c0", "1-of-2 1-b0"})
