@@ -68,10 +68,10 @@ func (r *run) summarize(ctx context.Context, p *control.Pipeline, unchanged bool
 		return err
 	}
 	if f := s.Files; f != nil && f.Records == 0 && f.DeadLetters > 0 {
-		return fmt.Errorf("no record reached the files: all %s are dead letters", humanize.Comma(f.DeadLetters))
+		return fmt.Errorf("no record reached the files: all %s are dead letters%s", humanize.Comma(f.DeadLetters), f.mainCause())
 	}
 	if k := s.Keyed; k != nil && k.Records == 0 && k.DeadLetters+k.Dropped > 0 {
-		return fmt.Errorf("no record reached the keyed state: all %s are dead letters or dropped", humanize.Comma(k.DeadLetters+k.Dropped))
+		return fmt.Errorf("no record reached the keyed state: all %s are dead letters or dropped%s", humanize.Comma(k.DeadLetters+k.Dropped), k.mainCause())
 	}
 	return nil
 }
@@ -137,10 +137,21 @@ func (s stageSummary) printDeadLetters(w io.Writer, pipeline string) {
 		return
 	}
 	fmt.Fprintf(w, "  %s; see `millrace dead-letters %s`\n", counted(s.DeadLetters, "dead letter"), pipeline)
+	for _, cause := range s.commonest(topCauses) {
+		fmt.Fprintf(w, "  %8s  %s\n", humanize.Comma(s.Causes[cause]), cause)
+	}
+}
+
+func (s stageSummary) commonest(n int) []string {
 	causes := slices.SortedFunc(maps.Keys(s.Causes), func(a, b string) int {
 		return cmp.Or(cmp.Compare(s.Causes[b], s.Causes[a]), cmp.Compare(a, b))
 	})
-	for _, cause := range causes[:min(len(causes), topCauses)] {
-		fmt.Fprintf(w, "  %8s  %s\n", humanize.Comma(s.Causes[cause]), cause)
+	return causes[:min(len(causes), n)]
+}
+
+func (s stageSummary) mainCause() string {
+	if len(s.Causes) == 0 {
+		return ""
 	}
+	return " (" + s.commonest(1)[0] + ")"
 }
