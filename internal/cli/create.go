@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/target"
 )
@@ -54,7 +55,7 @@ func (a *app) create(ctx context.Context, s spec.Spec, makeBucket bool) error {
 		if err := t.Reach(ctx); err != nil {
 			return err
 		}
-		draft.Prepare = claim(ctx, t, "")
+		draft.Prepare = service.ClaimTarget(ctx, t, "")
 	}
 	conn, err := a.connect(ctx)
 	if err != nil {
@@ -71,16 +72,6 @@ func (a *app) create(ctx context.Context, s spec.Spec, makeBucket bool) error {
 	}
 	_, err = fmt.Fprintf(a.stdout, "Pipeline %s is ready. %s\n", s.Name, describeSource(p))
 	return err
-}
-
-// claim returns the step of a create that probes the target and takes it.
-func claim(ctx context.Context, t *target.Target, inputs string) func(*control.Pipeline) error {
-	return func(p *control.Pipeline) error {
-		if err := t.Probe(ctx); err != nil {
-			return err
-		}
-		return target.Claim(ctx, t, target.Owner{Pipeline: p.Spec.Name, ID: p.ID, Spec: p.Spec.Fingerprint(), Inputs: inputs})
-	}
 }
 
 func describeSource(p *control.Pipeline) string {

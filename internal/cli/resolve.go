@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/format"
+	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/target"
 	"github.com/millrace/millrace/objstore"
@@ -176,7 +177,7 @@ func (r *run) remove(ctx context.Context, e earlier) error {
 func (r *run) create(ctx context.Context) (*control.Pipeline, error) {
 	draft := control.Draft{Spec: r.spec, Inputs: r.fingerprint()}
 	if r.target != nil {
-		draft.Prepare = claim(ctx, r.target, draft.Inputs)
+		draft.Prepare = service.ClaimTarget(ctx, r.target, draft.Inputs)
 	}
 	if r.inputs != nil && format.HasColumns(r.spec.Format) {
 		var columns []string

@@ -27,6 +27,10 @@ type Draft struct {
 	Prepare func(*Pipeline) error
 }
 
+// ErrUnsure marks a failed step of a create that may have landed, or may land yet.
+// The pipeline then keeps its ID, unseen, so that the same create can finish it.
+var ErrUnsure = errors.New("the same command goes on from here")
+
 // ExistsError says that a pipeline has the name, and other settings.
 type ExistsError struct {
 	Name        string
@@ -74,7 +78,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 		p := r.handle(state)
 		switch differences := spec.Diff(state.Spec, d.Spec); {
 		case state.Phase == Creating:
-			return p, p.finishCreate(ctx, d.Prepare)
+			return p, p.finishCreate(ctx, d.Prepare, state.ID != fresh.ID)
 		case state.Phase == Deleting:
 			if err := p.Delete(ctx); err != nil {
 				return nil, err
@@ -95,25 +99,31 @@ func (r *Registry) FinishCreate(ctx context.Context, name, id string) (*Pipeline
 		return nil, err
 	}
 	p := r.handle(state)
-	return p, p.finishCreate(ctx, nil)
+	return p, p.finishCreate(ctx, nil, true)
 }
 
-func (p *Pipeline) finishCreate(ctx context.Context, prepare func(*Pipeline) error) error {
+// finishCreate undoes the create after a refusal, unless it has resumed one that
+// may have put the ID in a target already.
+func (p *Pipeline) finishCreate(ctx context.Context, prepare func(*Pipeline) error, resumed bool) error {
 	var creating errgroup.Group
 	for _, config := range p.streamConfigs() {
 		creating.Go(func() error { return p.registry.createStream(ctx, config) })
 	}
 	err := creating.Wait()
-	if err == nil && prepare != nil {
+	if _, refused := errors.AsType[*jetstream.APIError](err); err != nil && !refused {
+		err = fmt.Errorf("%w; %w", err, ErrUnsure)
+	} else if err == nil && prepare != nil {
 		err = prepare(p)
 	}
-	failure := err
+	failure, undo := err, !resumed && !errors.Is(err, ErrUnsure)
 	var phase Phase
 	err = p.change(ctx, func(s *State) error {
-		if s.Phase == Creating { // or another process has finished it
-			if s.Phase = Open; failure != nil {
-				s.Phase = Deleting
-			}
+		switch {
+		case s.Phase != Creating: // another process has finished it
+		case failure == nil:
+			s.Phase = Open
+		case undo:
+			s.Phase = Deleting
 		}
 		phase = s.Phase
 		return nil
@@ -133,6 +143,15 @@ func (r *Registry) createStream(ctx context.Context, config jetstream.StreamConf
 		}
 		return err
 	})
+}
+
+// RestoreLeases makes the stream of leases again if it is missing. It lives in
+// memory, and a server that is alone forgets such a stream when it restarts.
+func (p *Pipeline) RestoreLeases(ctx context.Context) error {
+	if _, err := p.Leases().Info(ctx); !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return err
+	}
+	return p.registry.ensureShared(ctx, p.Spec.Replicas)
 }
 
 // ensureShared makes the two shared streams, with at least as many replicas as
