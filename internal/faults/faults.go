@@ -3,7 +3,7 @@
 // pipeline once to learn Count, then again for each N with At(N, mode).
 //
 // A wrapper never invents or alters data: it only withholds or delays requests and
-// replies, as a network can.
+// replies, as a network can, and reports that as an error.
 package faults
 
 import (

@@ -19,10 +19,28 @@ import (
 // lostSID is a subscription that no client has made, so that it drops what arrives on it.
 const lostSID int64 = 1 << 62
 
+// Answer is what a client hears of a request that was made to fail.
+type Answer int
+
+const (
+	// Silence leaves the client to its own time-out.
+	Silence Answer = iota
+	// NoResponders is what NATS says at once while a stream has no leader.
+	NoResponders
+	// Garbled is a reply that cannot be read. No layer retries it, so it reaches
+	// the caller at once as an outage does after half a minute.
+	Garbled
+)
+
+func (a Answer) String() string { return [...]string{"silence", "no-responders", "garbled"}[a] }
+
 // Dialer is a nats.CustomDialer that makes each message that a client publishes an
-// operation. A fault is silence: the client learns of it by its own time-out. A
-// blocked message holds up all behind it on its connection. It does not speak TLS.
+// operation. A blocked message holds up all behind it on its connection. It does
+// not speak TLS.
 type Dialer struct {
+	// Answer must be set before the first connection.
+	Answer Answer
+
 	in      *Injector
 	counted func(subject string) bool
 
@@ -148,6 +166,19 @@ func (l *link) relayRequests() {
 				l.use(-1)
 			})
 		}
+		if mode != Pass && f.reply != "" {
+			l.answer(f.reply)
+		}
+	}
+}
+
+// answer has the server deliver the Dialer's Answer.
+func (l *link) answer(reply string) {
+	switch l.dialer.Answer {
+	case NoResponders:
+		l.send(fmt.Appendf(nil, "PUB %s.nobody %s 0\r\n\r\n", l.lost, reply))
+	case Garbled:
+		l.send(fmt.Appendf(nil, "PUB %s 1\r\n?\r\n", reply))
 	}
 }
 
