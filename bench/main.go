@@ -61,7 +61,7 @@ func main() {
 	s := &suite{}
 	flag.IntVar(&s.runs, "runs", 3, "runs of each side; long sides get one")
 	flag.Float64Var(&s.scale, "scale", 1, "multiply every size by this; 0.01 only checks that the jobs work")
-	flag.DurationVar(&s.timeout, "timeout", 30*time.Minute, "fail a job after this long")
+	flag.DurationVar(&s.timeout, "timeout", 15*time.Minute, "fail a run of a side after this long")
 	flag.StringVar(&s.work, "dir", os.TempDir(), "`directory` for data, on the disk that is to be measured")
 	flag.StringVar(&s.profiles, "profiles", "", "write CPU and heap profiles of the measured Millrace processes to this `directory`")
 	flag.StringVar(&s.millrace, "millrace", "", "measure this `binary` (default: build ./cmd/millrace)")
@@ -160,7 +160,7 @@ func (s *suite) build(ctx context.Context) (err error) {
 
 // runJob lets the sides take turns, so that the machine's drift falls on all alike.
 func (s *suite) runJob(ctx context.Context, j job) (results map[string]*result, failures error) {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout*time.Duration(s.runs*len(j.sides)+1)) // for the fixtures
 	defer cancel()
 	shared := &fixtures{inputs: map[workload]string{}, sources: map[source]*cluster{}}
 	shared.owner = s.newTrial(ctx, shared, j.name)

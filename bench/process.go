@@ -80,6 +80,7 @@ func (p *process) wait() {
 	case <-p.exited:
 		p.t.must(p.err)
 	case <-p.t.ctx.Done():
+		p.t.awaited = p.cmd.String()
 		p.t.must(p.t.ctx.Err())
 	}
 }

@@ -38,6 +38,7 @@ type trial struct {
 	servers  []*process
 	env      []string // of its processes, beyond the usual
 	readings []reading
+	awaited  string // for the message, if the trial ends meanwhile
 	paths    int
 }
 
@@ -64,6 +65,8 @@ func (s *suite) newTrial(ctx context.Context, job *fixtures, name string) *trial
 // do runs a side in a goroutine of its own, which must can end.
 func (t *trial) do(run func(*trial)) error {
 	defer t.close()
+	limit := time.AfterFunc(t.timeout, func() { t.cancel(fmt.Errorf("it took more than -timeout %s", t.timeout)) })
+	defer limit.Stop()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -71,6 +74,9 @@ func (t *trial) do(run func(*trial)) error {
 		run(t)
 	}()
 	<-done
+	if t.ctx.Err() != nil && t.awaited != "" {
+		return fmt.Errorf("waiting for %s: %w", t.awaited, context.Cause(t.ctx))
+	}
 	return context.Cause(t.ctx)
 }
 
@@ -128,13 +134,10 @@ func (t *trial) sleep(d time.Duration) {
 }
 
 func (t *trial) await(what string, done func() bool) {
-	for !done() {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-t.ctx.Done():
-			t.must(fmt.Errorf("waiting for %s: %w", what, t.ctx.Err()))
-		}
+	for t.awaited = what; !done(); {
+		t.sleep(10 * time.Millisecond)
 	}
+	t.awaited = ""
 }
 
 func (t *trial) record(name string, value float64) {
