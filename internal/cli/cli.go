@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"syscall"
@@ -118,12 +119,12 @@ func (a *app) execute(root *cobra.Command) int {
 	case errors.Is(err, errFound):
 		return exitFound
 	case !a.started:
-		fmt.Fprintf(a.stderr, "%s: %v\nSee '%s --help'.\n", root.Name(), err, cmd.CommandPath())
+		fmt.Fprintf(a.stderr, "%s: %v\nSee '%s --help'.\n", root.Name(), withoutLogins(err.Error()), cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		err = errors.New("interrupted; run the same command again to go on from here")
 	}
-	fmt.Fprintf(a.stderr, "%s: %s\n", root.Name(), printable(err.Error()))
+	fmt.Fprintf(a.stderr, "%s: %s\n", root.Name(), printable(withoutLogins(err.Error())))
 	if mistake || errors.Is(err, input.ErrUnreadable) {
 		return exitUsage
 	}
@@ -147,6 +148,12 @@ func (a *app) handlerNames() (names []string) {
 		names = append(names, h.Name())
 	}
 	return names
+}
+
+// withoutLogins takes users and passwords out of the URLs in a message, which
+// may quote one that was given in the wrong place.
+func withoutLogins(message string) string {
+	return regexp.MustCompile(`://[^\s/]*@|://[^\s/]*:\S*@`).ReplaceAllString(message, "://...@")
 }
 
 // usage marks an error as the user's to mend, for exit code 2.

@@ -107,7 +107,7 @@ func readEnvironment(flags *pflag.FlagSet, nats *service.NATS) (err error) {
 		flags.VisitAll(func(f *pflag.Flag) {
 			variable := variableOf(f)
 			value := os.Getenv(variable)
-			if f.Changed || value == "" || f.Name == "help" || serverNamed && (f.Name == "server" || f.Name == "context") {
+			if f.Changed || value == "" || f.Name == "help" || f.Name == "version" || serverNamed && (f.Name == "server" || f.Name == "context") {
 				return
 			}
 			if setErr := flags.Set(f.Name, value); setErr != nil {

@@ -36,7 +36,7 @@ func (a *app) probeCommand() *cobra.Command {
 		}
 		request, err := http.NewRequestWithContext(cmd.Context(), http.MethodGet, url, nil)
 		if err != nil {
-			return usage(err)
+			return spec.Errorf("%s is not a URL such as http://127.0.0.1:8080/readyz", url) // err may quote a password
 		}
 		response, err := (&http.Client{Timeout: *timeout, Transport: &http.Transport{}}).Do(request)
 		if err != nil {

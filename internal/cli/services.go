@@ -68,6 +68,8 @@ func (a *app) serviceCommand(role string) *cobra.Command {
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		a.targets.Allow, err = target.ParseAllowList(allowed)
+		// Else it would be ready until the first pipeline on S3, and then retry for ever.
+		err = errors.Join(err, a.targets.S3.Validate())
 		for _, name := range *only {
 			err = errors.Join(err, spec.CheckName(name))
 		}

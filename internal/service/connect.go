@@ -7,12 +7,11 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -66,28 +65,20 @@ func Connect(ctx context.Context, n NATS, name string) (*Connection, error) {
 
 func (c *Connection) open(ctx context.Context, n NATS, name string) error {
 	opts := lifeOptions(zerolog.Ctx(ctx), name)
-	credentials, err := n.credentials()
-	if err != nil {
-		return &spec.Error{Err: err}
-	}
-	var settings natscontext.Settings
-	switch {
-	case n.Server != "":
-		if c.conn, err = nats.Connect(n.Server, append(opts, credentials...)...); err != nil {
-			return explain(n.Server, err)
-		}
-	case n.Context != "":
-		if c.conn, settings, err = natscontext.Connect(n.Context, append(opts, credentials...)...); err != nil {
-			return explain("context "+n.Context, err)
-		}
-	default:
+	var api natscontext.Settings
+	var err error
+	if n.Embedded() {
 		if c.server, err = embedded.Open(ctx, embedded.Options{Dir: n.DataDir, NoSync: n.NoSync}); err != nil {
 			return err
 		}
 		if c.conn, err = c.server.Connect(opts...); err != nil {
 			return fmt.Errorf("connecting to the server of %s: %w", n.DataDir, err)
 		}
-		n.Domain = ""
+	} else {
+		if c.conn, api, err = n.dial(opts); err != nil {
+			return err
+		}
+		api.JSDomain = cmp.Or(n.Domain, api.JSDomain)
 	}
 	if v := c.conn.ConnectedServerVersion(); semver.Compare("v"+v, "v"+oldestServer) < 0 {
 		return spec.Errorf("the NATS server is version %s, and Millrace needs %s or later", v, oldestServer)
@@ -95,10 +86,10 @@ func (c *Connection) open(ctx context.Context, n NATS, name string) error {
 
 	var js jetstream.JetStream
 	switch {
-	case n.Domain != "":
-		js, err = jetstream.NewWithDomain(c.conn, n.Domain)
-	case settings.JSDomain != "":
-		js, err = jetstream.NewWithDomain(c.conn, settings.JSDomain)
+	case api.JSDomain != "":
+		js, err = jetstream.NewWithDomain(c.conn, api.JSDomain)
+	case api.JSAPIPrefix != "":
+		js, err = jetstream.NewWithAPIPrefix(c.conn, api.JSAPIPrefix)
 	default:
 		js, err = jetstream.New(c.conn)
 	}
@@ -108,7 +99,7 @@ func (c *Connection) open(ctx context.Context, n NATS, name string) error {
 	// Any other error may be a cluster that is electing, which later calls outlast.
 	_, err = js.AccountInfo(ctx)
 	if errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
-		return fmt.Errorf("NATS at %s: %w; start the server with --jetstream, or check --js-domain", c.conn.ConnectedUrlRedacted(), err)
+		return fmt.Errorf("NATS at %s: %w; start the server with --jetstream, or check --js-domain", c.conn.ConnectedAddr(), err)
 	}
 	c.Registry, err = control.NewRegistry(js)
 	return err
@@ -132,59 +123,6 @@ func lifeOptions(log *zerolog.Logger, name string) []nats.Option {
 			}
 		}),
 	}
-}
-
-func (n NATS) credentials() ([]nats.Option, error) {
-	if n.Embedded() {
-		return nil, nil
-	}
-	var opts []nats.Option
-	add := func(when bool, option nats.Option) {
-		if when {
-			opts = append(opts, option)
-		}
-	}
-	if n.NKey != "" {
-		option, err := nats.NkeyOptionFromSeed(n.NKey)
-		if err != nil {
-			// The error would repeat the value, which may be the seed itself.
-			return nil, errors.New("--nkey is not the path of a readable file that holds a user's seed")
-		}
-		opts = append(opts, option)
-	}
-	if (n.Cert == "") != (n.Key == "") {
-		return nil, errors.New("give --tlscert and --tlskey together")
-	}
-	if strings.Contains(n.Creds+n.Key, "-----") {
-		return nil, errors.New("--creds and --tlskey take a file's path, not its content")
-	}
-	add(n.Creds != "", nats.UserCredentials(n.Creds))
-	add(n.User != "" && n.Password != "", nats.UserInfo(n.User, n.Password))
-	add(n.User != "" && n.Password == "", nats.Token(n.User)) // as the nats tool has it
-	add(n.Token != "", nats.Token(n.Token))
-	add(n.CA != "", nats.RootCAs(n.CA))
-	add(n.Cert != "", nats.ClientCert(n.Cert, n.Key))
-	add(n.TLSFirst, nats.TLSHandshakeFirst())
-	add(n.InboxPrefix != "", nats.CustomInboxPrefix(n.InboxPrefix))
-	return opts, nil
-}
-
-// explain says why a connection failed, without what stands before an @ in a URL.
-func explain(place string, err error) error {
-	reason := err.Error()
-	if strings.Contains(place, "@") {
-		place = regexp.MustCompile(`(^|,\s*)([a-z]+://)?[^@]*@`).ReplaceAllString(place, "$1$2")
-		if strings.Contains(reason, "parse ") {
-			reason = "not a valid URL; percent-encode the password, or give it as NATS_PASSWORD"
-		}
-	}
-	advice := "check that it runs, and --server"
-	if strings.Contains(strings.ToLower(reason), "authoriz") {
-		advice = "check --creds, --nkey, --user and --password, or --token"
-	} else if strings.Contains(reason, "tls") || strings.Contains(reason, "x509") {
-		advice = "check --tlsca, --tlscert and --tlskey"
-	}
-	return fmt.Errorf("cannot connect to NATS at %s: %s; %s", place, reason, advice)
 }
 
 // Connected reports whether NATS is reachable now.

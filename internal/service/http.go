@@ -44,7 +44,7 @@ func Routes(ready func() error, metrics prometheus.Gatherer, profiles bool) *htt
 
 // Loopback makes an address that names no host, such as ":8080" or "8080", a loopback one.
 func Loopback(address string) string {
-	if port := strings.TrimPrefix(address, ":"); strings.Trim(port, "0123456789") == "" {
+	if port, hostless := strings.CutPrefix(address, ":"); hostless || strings.Trim(port, "0123456789") == "" {
 		return "127.0.0.1:" + port
 	}
 	return address

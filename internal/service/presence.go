@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/target"
 	"github.com/millrace/millrace/streams"
 )
 
@@ -28,7 +30,8 @@ const (
 type Presence struct {
 	mu       sync.Mutex
 	process  control.Process
-	unlisted error // why the pipelines cannot be listed
+	unlisted error                    // why the pipelines cannot be listed
+	refused  map[control.Trouble]bool // by pipeline and role: troubles that are refusals
 	registry *control.Registry
 	lease    *streams.Lease
 }
@@ -39,13 +42,15 @@ func NewPresence(process control.Process) *Presence {
 	host = regexp.MustCompile(`[^A-Za-z0-9-]`).ReplaceAllString(host, "-")
 	process.V, process.Started = 1, time.Now().UTC()
 	process.ID = host[:min(len(host), 40)] + "-" + strings.ToLower(rand.Text()[:6])
-	return &Presence{process: process, unlisted: errors.New("starting")}
+	return &Presence{process: process, unlisted: errors.New("starting"), refused: map[control.Trouble]bool{}}
 }
 
 // ID names the process.
 func (p *Presence) ID() string { return p.process.ID }
 
-// Ready returns what keeps the process from working, if anything does.
+// Ready returns what keeps the process from working, if anything does. A
+// pipeline that it refuses does not: anyone who can create one could otherwise
+// make every service look broken.
 func (p *Presence) Ready() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -54,7 +59,9 @@ func (p *Presence) Ready() error {
 	}
 	problems := []error{p.unlisted}
 	for _, t := range p.process.Troubles {
-		problems = append(problems, fmt.Errorf("%s of %s is retrying: %s", t.Role, t.Pipeline, t.Error))
+		if !p.refused[control.Trouble{Pipeline: t.Pipeline, Role: t.Role}] {
+			problems = append(problems, fmt.Errorf("%s of %s is retrying: %s", t.Role, t.Pipeline, t.Error))
+		}
 	}
 	return errors.Join(problems...)
 }
@@ -73,6 +80,12 @@ func (p *Presence) setTrouble(pipeline *control.Pipeline, role string, err error
 	defer p.mu.Unlock()
 	troubles := p.process.Troubles
 	i := slices.IndexFunc(troubles, func(t control.Trouble) bool { return t.Pipeline == pipeline.Spec.Name && t.Role == role })
+	key := control.Trouble{Pipeline: pipeline.Spec.Name, Role: role}
+	if _, mistake := errors.AsType[*spec.Error](err); mistake || errors.Is(err, target.ErrNotAllowed) {
+		p.refused[key] = true
+	} else {
+		delete(p.refused, key)
+	}
 	text := fmt.Sprintf("%.*v", troubleLength, err)
 	switch {
 	case err == nil && i < 0, err != nil && i >= 0 && troubles[i].Error == text:

@@ -19,8 +19,10 @@ import (
 const (
 	longestBackoff = 3 * time.Second
 	// recovered is how long a loop must run after an error for its trouble to be over.
-	recovered   = 3 * time.Second
-	expireEvery = time.Minute
+	recovered = 3 * time.Second
+	// slowestFailure caps how far that grows for a loop whose tries fail slowly.
+	slowestFailure = 30 * time.Second
+	expireEvery    = time.Minute
 )
 
 // Role is one kind of loop.
@@ -162,15 +164,22 @@ func (s *Supervisor) serve(ctx context.Context, p *control.Pipeline, refuse func
 func (s *Supervisor) keep(ctx context.Context, p *control.Pipeline, role Role, refuse func(error)) {
 	log, retry := zerolog.Ctx(ctx), newBackoff()
 	defer s.Presence.setTrouble(p, role.Name, nil)
+	proof, troubled := recovered, false
 	for missing := 0; ctx.Err() == nil; pause(ctx, retry.NextBackOff()) {
 		started := time.Now()
-		done, err := s.runOnce(ctx, p, role)
+		done, err := s.runOnce(ctx, p, role, proof)
 		if done || ctx.Err() != nil {
 			return
 		}
-		if time.Since(started) > 2*longestBackoff {
+		lasted := time.Since(started)
+		if lasted > 2*longestBackoff {
 			retry.Reset()
 		}
+		// A store that takes seconds to fail must not look well between its errors.
+		if proof = recovered; troubled && lasted < slowestFailure {
+			proof += lasted
+		}
+		troubled = false
 		if err == nil || errors.Is(err, streams.ErrFenced) {
 			continue
 		}
@@ -194,13 +203,14 @@ func (s *Supervisor) keep(ctx context.Context, p *control.Pipeline, role Role, r
 		if _, refused := errors.AsType[*spec.Error](err); refused {
 			refuse(err)
 		}
-		if ctx.Err() == nil && s.Presence.setTrouble(p, role.Name, err) {
+		if troubled = true; ctx.Err() == nil && s.Presence.setTrouble(p, role.Name, err) {
 			log.Warn().Err(err).Msg("trying again")
 		}
 	}
 }
 
-func (s *Supervisor) runOnce(ctx context.Context, p *control.Pipeline, role Role) (done bool, err error) {
+// runOnce ends the role's trouble once its loop has run for as long as proof.
+func (s *Supervisor) runOnce(ctx context.Context, p *control.Pipeline, role Role, proof time.Duration) (done bool, err error) {
 	progress, err := p.Progress(ctx, role.Stage)
 	if err != nil {
 		return false, err
@@ -217,7 +227,7 @@ func (s *Supervisor) runOnce(ctx context.Context, p *control.Pipeline, role Role
 	if err != nil {
 		return false, err
 	}
-	healthy := time.AfterFunc(recovered, func() { s.Presence.setTrouble(p, role.Name, nil) })
+	healthy := time.AfterFunc(proof, func() { s.Presence.setTrouble(p, role.Name, nil) })
 	defer healthy.Stop()
 	return false, run()
 }
