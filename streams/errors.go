@@ -14,6 +14,11 @@ var (
 	ErrClosed = errors.New("the stream no longer takes messages on this subject")
 )
 
+// Full reports whether a write was refused because the account or the server has no room.
+func Full(err error) bool {
+	return code(err) == codeAccountFull || code(err) == codeServerFull
+}
+
 // GapError says that messages were removed before they were read.
 type GapError struct {
 	Stream      string

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // LeaseTTL is the MaxAge of a stream of leases, which keeps one message a
@@ -23,6 +24,13 @@ const (
 
 // ErrHeld means that someone else holds the lease.
 var ErrHeld = errors.New("the lease is held")
+
+// BindLeases is Bind for a stream of leases that is kept in memory. A server that
+// is alone forgets such a stream when it restarts, so a lease that finds it
+// missing calls remake.
+func BindLeases(js jetstream.JetStream, name string, remake func(context.Context) error) *Stream {
+	return &Stream{js, name, remake}
+}
 
 // Lease is a claim to be the one who tries. It renews itself until it is
 // released or taken. Two may believe that they hold it: only a fence excludes.
@@ -151,6 +159,16 @@ func (l *Lease) keep() {
 }
 
 func (l *Lease) write(ctx context.Context) error {
+	err := l.append(ctx)
+	if remake := l.fence.stream.remake; remake != nil && errors.Is(err, jetstream.ErrStreamNotFound) {
+		if err = remake(ctx); err == nil {
+			err = l.append(ctx)
+		}
+	}
+	return err
+}
+
+func (l *Lease) append(ctx context.Context) error {
 	l.mu.Lock()
 	value := l.value
 	l.mu.Unlock()

@@ -32,6 +32,21 @@ type consumer struct {
 
 	delivered       uint64
 	messages, bytes int // left in the open request
+	// owing is since when the leader is known to have a message that has not come.
+	owing time.Time
+}
+
+// owes notes that the leader has a message for the consumer.
+func (c *consumer) owes() {
+	if c.owing.IsZero() {
+		c.owing = time.Now()
+	}
+}
+
+// overdue reports whether the consumer answers, but without a message that it
+// owes: no later delivery shows that the last was dropped, or its replica is stuck.
+func (c *consumer) overdue() bool {
+	return !c.owing.IsZero() && time.Since(c.owing) > pullSilence && len(c.inbox) == 0
 }
 
 func (s *Stream) consume(ctx context.Context, from uint64, subjects []string) (*consumer, error) {
@@ -97,7 +112,7 @@ func (c *consumer) drain(first *nats.Msg, into []Message) ([]Message, bool) {
 				return into, false
 			}
 			into = append(into, Message{seq, m.Subject, m.Header, time.Unix(0, int64(stamp)).UTC(), m.Data})
-			c.messages--
+			c.messages, c.owing = c.messages-1, time.Time{}
 			if c.bytes -= m.Size(); c.messages == 0 || c.bytes <= 0 {
 				c.pull()
 				return into, true

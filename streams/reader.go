@@ -129,7 +129,7 @@ func (r *Reader) follow(ctx context.Context) error {
 
 	idleFor := firstIdleCheck
 	idle, silence := time.NewTimer(idleFor), time.NewTimer(pullSilence)
-	for healthy := true; healthy && r.through < r.to.Load(); idle.Reset(idleFor) {
+	for healthy := true; healthy && !c.overdue() && r.through < r.to.Load(); idle.Reset(idleFor) {
 		before := r.through
 		select {
 		case first := <-c.inbox:
@@ -214,8 +214,12 @@ func (r *Reader) catchUp(ctx context.Context, c *consumer) error {
 	}
 	for _, filter := range filters {
 		next, err := r.stream.Next(ctx, filter, r.through+1)
-		if err != nil || next != nil && next.Seq <= end || len(c.inbox) > 0 {
+		if err != nil || len(c.inbox) > 0 {
 			return err
+		}
+		if next != nil && next.Seq <= end {
+			c.owes()
+			return nil
 		}
 	}
 	after, err := r.info(ctx)

@@ -1,13 +1,16 @@
 package streams
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/natstest"
@@ -194,4 +197,51 @@ func TestLeases(t *testing.T) {
 	f.publishTo("leader", "usurper")
 	<-third.Context().Done()
 	wantFenced(t, context.Cause(third.Context()))
+}
+
+// deaf is a connection that drops the first delivery of a body, as a route or a
+// socket does when it breaks with messages under way.
+type deaf struct {
+	net.Conn
+	from    *bufio.Reader
+	body    string
+	dropped bool
+	passed  []byte
+}
+
+func (d *deaf) Dial(network, address string) (conn net.Conn, err error) {
+	d.Conn, err = net.Dial(network, address)
+	d.from = bufio.NewReader(d.Conn)
+	return d, err
+}
+
+func (d *deaf) Read(into []byte) (int, error) {
+	for len(d.passed) == 0 {
+		line, err := d.from.ReadString('\n')
+		if err != nil {
+			return 0, err
+		}
+		if !d.dropped && strings.Contains(line, "$JS.ACK.") {
+			body, _ := d.from.ReadString('\n')
+			if d.dropped = strings.TrimSpace(body) == d.body; d.dropped {
+				continue
+			}
+			line += body
+		}
+		d.passed = []byte(line)
+	}
+	n := copy(into, d.passed)
+	d.passed = d.passed[n:]
+	return n, nil
+}
+
+func TestReaderNoticesThatItsLastDeliveryWasDropped(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, natstest.Start(t))
+	for _, body := range []string{"first", "last"} {
+		_, err := f.js.Publish(t.Context(), f.subject("a"), []byte(body))
+		check(t, err)
+	}
+	f.Stream = Bind(f.nats.JetStream(nats.SetCustomDialer(&deaf{body: "last"})), f.name)
+	f.wantRead(Range{From: 1, To: 2}, "first", "last")
 }

@@ -15,7 +15,9 @@ const (
 	firstTimeout = 2 * time.Second // of one try; it grows, for a server that is only slow
 	patience     = 30 * time.Second
 
+	codeAccountFull     jetstream.ErrorCode = 10002
 	codeUnavailable     jetstream.ErrorCode = 10008
+	codeServerFull      jetstream.ErrorCode = 10023
 	codeStreamOffline   jetstream.ErrorCode = 10118
 	codeTooManyRequests jetstream.ErrorCode = 10167
 )

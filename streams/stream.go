@@ -38,10 +38,12 @@ func (m *Message) Get(name string) string { return nats.Header(m.Header).Get(nam
 type Stream struct {
 	js   jetstream.JetStream
 	name string
+	// remake, if set, makes a stream of leases again.
+	remake func(context.Context) error
 }
 
 // Bind returns a handle on the named stream, and asks the server nothing.
-func Bind(js jetstream.JetStream, name string) *Stream { return &Stream{js, name} }
+func Bind(js jetstream.JetStream, name string) *Stream { return &Stream{js: js, name: name} }
 
 // Name returns the stream's name.
 func (s *Stream) Name() string { return s.name }
@@ -195,9 +197,8 @@ func (s *Stream) get(ctx context.Context, req apiRequest) (*Message, error) {
 	got := reply.Message
 	m := &Message{Seq: got.Seq, Subject: got.Subject, Time: got.Time, Data: got.Data}
 	if len(got.Header) > 0 {
-		if m.Header, err = nats.DecodeHeadersMsg(got.Header); err != nil {
-			return nil, &DamageError{s.name, m.Subject, m.Seq, err.Error()}
-		}
+		// The server stores any header. As with a delivery, one that is malformed counts as none.
+		m.Header, _ = nats.DecodeHeadersMsg(got.Header)
 	}
 	return m, nil
 }

@@ -85,6 +85,8 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 			}
 		case len(differences) > 0:
 			return nil, &spec.Error{Err: &ExistsError{d.Spec.Name, differences}}
+		case state.Inputs != d.Inputs:
+			return nil, spec.Errorf("pipeline %s has just been made from other input; is another run using its name?", d.Spec.Name)
 		default:
 			return p, nil
 		}

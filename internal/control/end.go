@@ -107,7 +107,8 @@ func (p *Pipeline) Delete(ctx context.Context) error {
 		})
 		return err
 	}
-	if err := setPhase(State{ID: p.ID, Spec: p.Spec, Phase: Deleting}); err != nil {
+	// A full server stores no intent, and deleting is what makes room.
+	if err := setPhase(State{ID: p.ID, Spec: p.Spec, Phase: Deleting}); err != nil && !streams.Full(err) {
 		return err
 	}
 	for _, config := range p.streamConfigs() {

@@ -83,7 +83,15 @@ func (r *Registry) Close() { r.close() }
 func (r *Registry) JetStream() jetstream.JetStream { return r.js }
 
 // Leases returns the stream that holds every lease.
-func (r *Registry) Leases() *streams.Stream { return streams.Bind(r.js, leaseStream) }
+func (r *Registry) Leases() *streams.Stream {
+	return streams.BindLeases(r.js, leaseStream, func(ctx context.Context) error {
+		info, err := r.stream.Info(ctx)
+		if err != nil {
+			return err
+		}
+		return r.ensureShared(ctx, info.Config.Replicas)
+	})
+}
 
 // Changed returns a channel that is closed when any pipeline next changes.
 func (r *Registry) Changed() <-chan struct{} {
