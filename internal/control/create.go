@@ -147,15 +147,6 @@ func (r *Registry) createStream(ctx context.Context, config jetstream.StreamConf
 	})
 }
 
-// RestoreLeases makes the stream of leases again if it is missing. It lives in
-// memory, and a server that is alone forgets such a stream when it restarts.
-func (p *Pipeline) RestoreLeases(ctx context.Context) error {
-	if _, err := p.Leases().Info(ctx); !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return err
-	}
-	return p.registry.ensureShared(ctx, p.Spec.Replicas)
-}
-
 // ensureShared makes the two shared streams, with at least as many replicas as
 // the pipeline that will depend on them.
 func (r *Registry) ensureShared(ctx context.Context, replicas int) error {

@@ -64,16 +64,10 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	loops.Go(func() { s.Presence.announce(ctx, s.Registry) })
 
 	running := map[string]*served{}
-	retry, atStart, reconnects := newBackoff(), true, uint64(0)
+	retry, atStart := newBackoff(), true
 	for ctx.Err() == nil {
 		changed, again := s.Registry.Changed(), (<-chan time.Time)(nil)
 		pipelines, err := s.Registry.List(ctx)
-		// The server may have restarted without any loop having had to.
-		if n := s.Registry.JetStream().Conn().Stats().Reconnects; n != reconnects && len(pipelines) > 0 {
-			if err = pipelines[0].RestoreLeases(ctx); err == nil {
-				reconnects = n
-			}
-		}
 		if s.Presence.setListed(err); err != nil {
 			again = time.After(retry.NextBackOff())
 		} else {
@@ -217,9 +211,6 @@ func (s *Supervisor) runOnce(ctx context.Context, p *control.Pipeline, role Role
 	}
 	if progress.Done {
 		return true, p.TrimSource(ctx)
-	}
-	if err := p.RestoreLeases(ctx); err != nil {
-		return false, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
