@@ -8,7 +8,8 @@
 //
 // The key and the partitioner come from the stored spec, so a publisher cannot disagree with the
 // workers. Once Send returns nil the events are stored. After an error, calling Send again stores
-// the rest, and repeats nothing.
+// the rest. The server drops a repeated pack by its Nats-Msg-Id, which fails in one case: the ack
+// is lost, the pipeline consumes and trims the pack, and the server restarts before the retry.
 package publisher
 
 import (
@@ -94,6 +95,10 @@ func (p *Publisher) send(ctx context.Context, k *pack) error {
 		start, inDoubt := time.Now(), !k.inDoubtSince.IsZero()
 		if inDoubt && start.Sub(k.inDoubtSince) > p.safeFor {
 			return fmt.Errorf("%w: no ack for %d events within %s", ErrInDoubt, k.events, p.safeFor)
+		}
+		if p.js.Conn().IsReconnecting() {
+			// The client would hold the pack, and send it however late it reconnects.
+			return nats.ErrConnectionReconnecting
 		}
 		m := &nats.Msg{Subject: k.subject, Header: nats.Header{"Content-Type": {record.ContentTypePack}}, Data: k.data}
 		// The stream's name holds the pipeline's ID: a namesake may partition otherwise.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
@@ -160,5 +161,45 @@ func TestAClosedPipelineAndItsNamesakeTakeNothing(t *testing.T) {
 	closed(batch.Send(t.Context()))
 	if last, err := namesake.SourceLast(t.Context()); err != nil || last != 0 {
 		t.Errorf("the namesake has %d messages, %v", last, err)
+	}
+}
+
+// cutOff stores the first message, and loses the connection before the ack.
+type cutOff struct {
+	jetstream.JetStream
+	cut func()
+}
+
+func (c *cutOff) PublishMsg(ctx context.Context, m *nats.Msg, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
+	ack, err := c.JetStream.PublishMsg(ctx, m, opts...)
+	if cut := c.cut; cut != nil && err == nil {
+		c.cut = nil
+		cut()
+		return nil, nats.ErrTimeout
+	}
+	return ack, err
+}
+
+func TestARetryDoesNotWaitInTheClientUntilTheServerHasForgottenIt(t *testing.T) {
+	n := natstest.Start(t)
+	pipeline := controltest.Create(t, n.JetStream(), spec.Spec{Key: "k", Aggregate: "count"})
+	js := &cutOff{JetStream: n.JetStream()}
+	js.cut = func() {
+		must(t, pipeline.In().PurgeAll(t.Context(), "")) // as a trim does
+		n.Stop(0)
+		natstest.Eventually(t, "the client to notice", js.Conn().IsReconnecting)
+	}
+	p, err := New(t.Context(), js, "test")
+	must(t, err)
+	p.safeFor = time.Second
+	batch := p.NewBatch()
+	must(t, batch.Add([]byte(`{"k":1}`)))
+	if err := batch.Send(t.Context()); !errors.Is(err, ErrInDoubt) {
+		t.Fatalf("got %v", err)
+	}
+	n.Restart(0)
+	natstest.Eventually(t, "the client to reconnect", js.Conn().IsConnected)
+	if ack, err := js.Publish(t.Context(), "millrace.test.in", nil); err != nil || ack.Sequence != 2 {
+		t.Fatalf("the next message got %+v, %v", ack, err)
 	}
 }
