@@ -29,6 +29,9 @@ stream gets an error, and the stages commit all that they hold. It cannot be und
 			return spec.Errorf("pipeline %s is --external: give --bundles N, where its bundles are 0 to N-1", p.Spec.Name)
 		case !p.Spec.External && given:
 			return spec.Errorf("--bundles is for --external pipelines; %s counts its own", p.Spec.Name)
+		case p.State().Inputs != "" && p.State().Phase == control.Open:
+			// Its target would pass for the whole of those files.
+			return spec.Errorf("pipeline %s may not have all of its run's input yet; the same run command finishes it", p.Spec.Name)
 		}
 		if err := p.End(ctx, *bundles); err != nil {
 			return err

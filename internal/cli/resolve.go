@@ -20,8 +20,10 @@ import (
 type earlier struct {
 	pipeline *control.Pipeline
 	done     bool // the pipeline is
-	owner    *target.Owner
-	finished bool // the target is
+	// holdsEvents says that clients have published to it, and no stage has passed that.
+	holdsEvents bool
+	owner       *target.Owner
+	finished    bool // the target is
 }
 
 // resolve decides whether the run resumes, has finished already, or starts
@@ -39,16 +41,16 @@ func (r *run) resolve(ctx context.Context) (p *control.Pipeline, finished bool, 
 	case difference != "" && !r.overwrite:
 		return nil, false, spec.Errorf("%s; give --overwrite to replace it, or choose another %s", difference, r.identity())
 	case difference != "":
-	case paired && !e.done && e.pipeline.State().Halt == nil, paired && !r.overwrite:
-		// With --overwrite too: the command that crashed may have had it.
+	case paired && !e.done && (e.pipeline.State().Halt == nil || !e.pipeline.Spec.Batch), paired && !r.overwrite:
+		// With --overwrite too: the command that crashed or halted may have had it.
 		r.sayKept(ctx, e.pipeline)
 		return e.pipeline, e.done && (e.pipeline.Spec.Batch || r.inputs == nil), nil
 	case r.overwrite:
-	case e.finished && !r.spec.HasKeyed():
+	case e.finished && !r.spec.HasKeyed() && (r.spec.Batch || r.inputs == nil):
 		return nil, true, nil
 	case e.owner != nil:
 		return nil, false, spec.Errorf("%s was written by pipeline %s, which this NATS does not have; give its --data-dir or --server, or --overwrite to start afresh", r.spec.To, e.owner.Pipeline)
-	case e.pipeline != nil && !e.pipeline.Spec.Batch:
+	case e.pipeline != nil && (!e.pipeline.Spec.Batch || e.holdsEvents):
 		return nil, false, spec.Errorf("pipeline %s has lost its target %s; give --overwrite to start afresh, without the events that it holds", r.spec.Name, r.spec.To)
 	}
 	if r.lacksInput() {
@@ -79,7 +81,9 @@ func (r *run) findEarlier(ctx context.Context) (e earlier, err error) {
 	}
 	e.pipeline, err = r.registry.Get(ctx, r.spec.Name)
 	if err == nil {
-		_, e.done, err = e.pipeline.Reached(ctx)
+		if _, e.done, err = e.pipeline.Reached(ctx); err == nil && !e.done {
+			e.holdsEvents, err = e.pipeline.HoldsEvents(ctx)
+		}
 	} else if errors.Is(err, control.ErrNotFound) {
 		err = nil
 		if e.owner != nil && !e.finished && r.difference(e) == "" {
@@ -158,9 +162,17 @@ func (r *run) remove(ctx context.Context, e earlier) error {
 			return err
 		}
 	}
+	byChance := !r.named && r.target == nil && r.spec.Batch // the name is only that of the input
 	for _, p := range doomed {
-		if !p.Spec.Batch && (p.Spec.Name != r.spec.Name || p.Spec.To != r.spec.To) {
+		if !p.Spec.Batch && (p.Spec.Name != r.spec.Name || p.Spec.To != r.spec.To || byChance) {
 			return spec.Errorf("--overwrite does not replace pipeline %[1]s, which is not this command's; run `millrace delete %[1]s` first", p.Spec.Name)
+		}
+	}
+	if e.owner != nil && r.inputs != nil {
+		if path, err := r.target.WouldClear(ctx, r.inputs.Paths()); err != nil {
+			return err
+		} else if path != "" {
+			return spec.Errorf("the input %s is in the target, and --overwrite would delete it before it is read; choose another --to", path)
 		}
 	}
 	for _, p := range doomed {

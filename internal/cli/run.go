@@ -33,6 +33,7 @@ type run struct {
 	reading           ingest.Options
 	http              *httpFlags
 	overwrite, dryRun bool
+	named             bool // the user chose the pipeline's name
 
 	inputs   *ingest.Inputs // nil without any
 	target   *target.Target // nil without a files stage
@@ -127,7 +128,7 @@ func (r *run) run(ctx context.Context, paths []string) (err error) {
 // check finds the mistakes that show before any input is read.
 func (r *run) check(paths []string) error {
 	s := &r.spec
-	if s.Name == "" {
+	if r.named = s.Name != ""; !r.named {
 		s.Name = defaultName(s, paths)
 	}
 	s.Batch = !r.reading.Follow

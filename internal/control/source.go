@@ -2,10 +2,12 @@ package control
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/streams"
@@ -129,6 +131,20 @@ func (p *Pipeline) GroupOf(subject string) (group int, ok bool) {
 		return group, strings.HasPrefix(kind, "input.") || len(kind) == len("in.")+len(token)
 	}
 	return group, true
+}
+
+// HoldsEvents reports whether the pipeline's own stream has messages that came
+// from a client, and so from no file that could be published again.
+func (p *Pipeline) HoldsEvents(ctx context.Context) (bool, error) {
+	if !p.Spec.OwnsSource() {
+		return false, nil
+	}
+	for _, subject := range []string{p.In().Subject(), p.In().Subject(">")} {
+		if m, err := p.In().Last(ctx, subject); m != nil || err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return m != nil, err
+		}
+	}
+	return false, nil
 }
 
 // ProbeSource returns the sequence and the size of the first source message at

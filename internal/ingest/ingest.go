@@ -153,6 +153,16 @@ func (in *Inputs) Size() (size int64) {
 	return size
 }
 
+// Paths returns the files that were named, standard input left out.
+func (in *Inputs) Paths() (paths []string) {
+	for _, f := range in.all {
+		if f.live == nil && f.spool == nil {
+			paths = append(paths, f.name)
+		}
+	}
+	return paths
+}
+
 // Live reports whether standard input is streamed.
 func (in *Inputs) Live() bool { return len(in.files) > 0 && in.files[len(in.files)-1].live != nil }
 

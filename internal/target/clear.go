@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -43,6 +45,35 @@ func Clear(ctx context.Context, store objstore.Store) error {
 		}
 	}
 	return store.Delete(ctx, []string{commit.OwnerKey})
+}
+
+// WouldClear returns one of the local files that Clear would delete, or "".
+func (t *Target) WouldClear(ctx context.Context, paths []string) (string, error) {
+	if t.Location.Bucket != "" || len(paths) == 0 {
+		return "", nil
+	}
+	root, err := filepath.EvalSymlinks(t.Location.Path)
+	if err != nil {
+		return "", err
+	}
+	_, files, err := written(ctx, t)
+	if err != nil {
+		return "", fmt.Errorf("cannot tell which files Millrace wrote, so none is deleted; remove the old output by hand: %w", err)
+	}
+	for _, given := range paths {
+		full, err := filepath.Abs(given)
+		if err == nil {
+			full, err = filepath.EvalSymlinks(full)
+		}
+		if err != nil {
+			return "", err
+		}
+		key, inside := strings.CutPrefix(filepath.ToSlash(full), strings.TrimSuffix(filepath.ToSlash(root), "/")+"/")
+		if _, listed := slices.BinarySearch(files, key); inside && (listed || strings.HasPrefix(key, commit.Dir)) {
+			return given, nil
+		}
+	}
+	return "", nil
 }
 
 // written returns the names that the manifests and plans account for.
