@@ -23,7 +23,8 @@ import (
 var builds sync.Map
 
 // Binary builds a program, once for each test binary, and returns its path. The name
-// is that of a folder in cmd or examples, or "nats-server", of the version in go.mod.
+// is that of a folder in cmd or examples, a path from the module's root that starts
+// with "./", or "nats-server", of the version in go.mod.
 func Binary(t testing.TB, name string) string {
 	t.Helper()
 	once, _ := builds.LoadOrStore(name, sync.OnceValues(func() (string, error) { return build(name) }))
@@ -44,6 +45,8 @@ func build(name string) (string, error) {
 	source := "./cmd/" + name
 	if name == natsServer {
 		source = "github.com/nats-io/nats-server/v2"
+	} else if strings.HasPrefix(name, "./") {
+		source, name = name, filepath.Base(name)
 	} else if _, err := os.Stat(filepath.Join(root, source)); err != nil {
 		source = "./examples/" + name
 	}

@@ -14,10 +14,11 @@ import (
 const Killed = -1
 
 // tailSize is how much of a process's log a failed test shows.
-const tailSize = 4 << 10
+const tailSize = 2 << 10
 
 // Process is a program that a test has started. What it prints goes to files, and
-// is kept across restarts. Signals to one that has exited do nothing.
+// is kept across restarts, and after the test by go test -artifacts. Signals to one
+// that has exited do nothing.
 type Process struct {
 	t              testing.TB
 	shell          Shell

@@ -31,7 +31,7 @@ type Shell struct {
 func NewShell(t testing.TB, env ...string) Shell {
 	dir := t.TempDir()
 	clean := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true"}
-	return Shell{Dir: dir, Env: append(clean, env...), t: t, logs: t.TempDir()}
+	return Shell{Dir: dir, Env: append(clean, env...), t: t, logs: t.ArtifactDir()}
 }
 
 // With returns the shell with more variables.

@@ -1,0 +1,116 @@
+//go:build integration
+
+package chaos
+
+import (
+	"context"
+	"flag"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/internal/miniotest"
+	"github.com/millrace/millrace/internal/oracle"
+	"github.com/millrace/millrace/internal/proctest"
+)
+
+var (
+	chaosFaults = flag.Int("faults", 0, "TestChaos goes on until this many faults have struck, and each kind once")
+	chaosEvents = flag.Int64("events", 0, "TestChaos goes on until this many events are published")
+	chaosRate   = flag.Int("rate", 2000, "events a second in TestChaos and TestFollow")
+)
+
+// TestChaos runs windowed files, a keyed handler and a pipeline on that handler's
+// outputs, while every role, the NATS cluster and the network fail at once.
+func TestChaos(t *testing.T) {
+	t.Parallel()
+	const window = 2 * time.Second
+	cluster, store := proctest.StartCluster(t), miniotest.Start(t)
+	events, outputs := folder{store, "events"}, folder{store, "outputs"}
+	user := proctest.NewShell(t, store.Env()...).With("NATS_URL=" + cluster.URL())
+	user.Run("millrace", "create", "events", "--replicas", "3",
+		"--to", events.url(), "--destination", "region={region}", "--compression", "gzip", "--file-size", "16MiB",
+		"--time", "time", "--window", window.String(), "--lateness", "1s",
+		"--key", "key", "--handler", "tally", "--key-groups", "8")
+	user.Run("millrace", "create", "outputs", "--replicas", "3", "--from", "events",
+		"--to", outputs.url(), "--shards", "2", "--window", window.String())
+
+	toNATS, toStore := newNetwork(t), newNetwork(t)
+	var servers []string
+	for _, node := range cluster.Nodes {
+		servers = append(servers, "nats://"+toNATS.route(node.Address))
+	}
+	endpoint := store.Endpoint
+	endpoint.URL = "http://" + toStore.route(strings.TrimPrefix(store.URL, "http://"))
+	services := user.With(endpoint.Env()...).With("NATS_URL=" + strings.Join(servers, ","))
+	writers := startService(t, services, "writer", 2, "writer")
+	finalizers := startService(t, services, "finalizer", 2, "finalizer")
+	workers := startService(t, services, "keyed worker", 3, "./integration/chaos/tally", "keyed-worker")
+
+	js := cluster.JetStream()
+	load := newLoad(t, js, "millrace.events.in", workload(*chaosRate, window))
+	stopLoad, checkEvents, checkOutputs := load.start(), watch(t, events), watch(t, outputs)
+	proctest.Eventually(t, "the first commits", func() bool {
+		return events.has("_millrace/manifests/") && outputs.has("_millrace/manifests/")
+	})
+
+	const rest = 5 * time.Second
+	start := time.Now()
+	counts := storm(t, func(faults int) bool { return faults >= *chaosFaults && load.events.Load() >= *chaosEvents },
+		writers.lane(rest), finalizers.lane(rest), workers.lane(rest),
+		lane{2 * rest, slices.Concat(toNATS.faults("NATS"), toStore.faults("MinIO"))},
+		lane{2 * rest, clusterFaults(t, cluster)})
+	stopLoad()
+	total, calm := 0, time.Now()
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		t.Logf("%4d times: %s", counts[name], name)
+		total += counts[name]
+	}
+	t.Logf("%d faults over %d events in %s; by then %d and %d commits", total, load.events.Load(),
+		calm.Sub(start).Round(time.Second), commits(events), commits(outputs))
+
+	finish(user, "events")
+	finish(user, "outputs")
+	t.Logf("done %s after the last fault, with %d and %d commits", time.Since(calm).Round(time.Second), commits(events), commits(outputs))
+	for _, f := range []*fleet{writers, finalizers, workers} {
+		f.resize(0)
+	}
+
+	checkEvents()
+	checkOutputs()
+	must(t, load.CheckFiles(events, window))
+	must(t, load.CheckChained(outputs))
+	state, deadLetters := keyedResults(user, "events")
+	must(t, load.CheckKeyed(state, deadLetters, stored(t, js, "millrace.events.out.0")))
+	for _, target := range []folder{events, outputs} {
+		must(t, oracle.CheckAnnounced(target, slices.Collect(stored(t, js, "millrace."+target.name+".committed"))))
+		user.Run("millrace", "verify", target.url())
+	}
+}
+
+func commits(f folder) int { return len(slices.Collect(f.objects("_millrace/manifests/"))) }
+
+// watch keeps looking at a target. Its check fails if a committed file has changed or gone.
+func watch(t *testing.T, target oracle.Bucket) (check func()) {
+	var witness oracle.Witness
+	stop := background(t, func(ctx context.Context) {
+		for ctx.Err() == nil {
+			start := time.Now()
+			if err := witness.Look(target); err != nil {
+				t.Logf("a look at the target failed: %v", err)
+			}
+			select {
+			case <-time.After(time.Second + 10*time.Since(start)): // a look grows with the target
+			case <-ctx.Done():
+			}
+		}
+	})
+	return func() {
+		t.Helper()
+		stop()
+		must(t, witness.Look(target))
+		must(t, witness.Err())
+	}
+}
