@@ -40,15 +40,23 @@ func TestFollow(t *testing.T) {
 		"--time", "time", "--window", followWindow.String(), "--lateness", followLateness.String(),
 		"--destination", "dt=%Y-%m-%d/hour=%H", "--format", "parquet", "--file-size", "128MiB")
 	proctest.Eventually(t, "the first temp object", func() bool { return orders.has("_millrace/temp/") || run.Exited() })
+	kills := 0
 	restart := func() {
 		if run.Exited() {
 			t.Fatalf("%s ended by itself, with %v", run, run.State())
 		}
 		run.Restart()
+		kills++
 	}
 	start := time.Now()
-	counts := storm(t, func(int) bool { return time.Since(start) > *followFor }, lane{leaseTime + *followWindow/2, []fault{
+	enough := func(int) bool { return time.Since(start) > *followFor && commits(orders) > 1 }
+	storm(t, enough, lane{2*leaseTime + *followWindow/8, []fault{
 		{"kill -9", func(*rand.Rand) { restart() }},
+		{"kill -9, and again as it recovers", func(random *rand.Rand) {
+			restart()
+			sleepUpTo(random, 2*leaseTime)
+			restart()
+		}},
 		{"kill -9 within a commit", func(*rand.Rand) {
 			// A plan stands only for a moment, so this may miss it.
 			for waiting := time.Now(); !orders.has("_millrace/plans/") && time.Since(waiting) < leaseTime+*followWindow; {
@@ -58,7 +66,7 @@ func TestFollow(t *testing.T) {
 		}},
 	}})
 	stopLoad()
-	t.Logf("%v over %d events in %s; by then %d commits", counts, load.events.Load(), time.Since(start).Round(time.Second), commits(orders))
+	t.Logf("%d kills over %d events in %s; by then %d commits", kills, load.events.Load(), time.Since(start).Round(time.Second), commits(orders))
 
 	proctest.Eventually(t, "every event to be committed", func() bool {
 		time.Sleep(*followWindow / 10)
