@@ -19,20 +19,18 @@ import (
 var (
 	chaosFaults = flag.Int("faults", 0, "TestChaos goes on until this many faults have struck, and each kind once")
 	chaosEvents = flag.Int64("events", 0, "TestChaos goes on until this many events are published")
-	chaosRate   = flag.Int("rate", 2000, "events a second in TestChaos and TestFollow")
 )
 
 // TestChaos runs windowed files, a keyed handler and a pipeline on that handler's
 // outputs, while every role, the NATS cluster and the network fail at once.
 func TestChaos(t *testing.T) {
 	t.Parallel()
-	const window = 2 * time.Second
 	cluster, store := proctest.StartCluster(t), miniotest.Start(t)
 	events, outputs := folder{store, "events"}, folder{store, "outputs"}
 	user := proctest.NewShell(t, store.Env()...).With("NATS_URL=" + cluster.URL())
 	user.Run("millrace", "create", "events", "--replicas", "3",
 		"--to", events.url(), "--destination", "region={region}", "--compression", "gzip", "--file-size", "16MiB",
-		"--time", "time", "--window", window.String(), "--lateness", "1s",
+		"--time", "time", "--window", window.String(), "--lateness", lateness.String(),
 		"--key", "key", "--handler", "tally", "--key-groups", "8")
 	user.Run("millrace", "create", "outputs", "--replicas", "3", "--from", "events",
 		"--to", outputs.url(), "--shards", "2", "--window", window.String())
@@ -50,7 +48,7 @@ func TestChaos(t *testing.T) {
 	workers := startService(t, services, "keyed worker", 3, "./integration/chaos/tally", "keyed-worker")
 
 	js := cluster.JetStream()
-	load := newLoad(t, js, "millrace.events.in", workload(*chaosRate, window))
+	load := newLoad(t, js, "millrace.events.in", workload(*rate, 2**lateness))
 	stopLoad, checkEvents, checkOutputs := load.start(), watch(t, events), watch(t, outputs)
 	proctest.Eventually(t, "the first commits", func() bool {
 		return events.has("_millrace/manifests/") && outputs.has("_millrace/manifests/")
@@ -80,7 +78,7 @@ func TestChaos(t *testing.T) {
 
 	checkEvents()
 	checkOutputs()
-	must(t, load.CheckFiles(events, window))
+	must(t, load.CheckFiles(events, *window))
 	must(t, load.CheckChained(outputs))
 	state, deadLetters := keyedResults(user, "events")
 	must(t, load.CheckKeyed(state, deadLetters, stored(t, js, "millrace.events.out.0")))

@@ -17,11 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/proctest"
 )
 
-var (
-	followFor      = flag.Duration("follow", 15*time.Second, "how long TestFollow goes on")
-	followWindow   = flag.Duration("window", 2*time.Second, "TestFollow's --window")
-	followLateness = flag.Duration("lateness", time.Second, "TestFollow's --lateness")
-)
+var followFor = flag.Duration("follow", 15*time.Second, "how long TestFollow goes on")
 
 // TestFollow runs a live stream into Parquet on MinIO, kills the process again and
 // again, and has DuckDB read the result. The pipeline never ends: the last windows
@@ -32,12 +28,12 @@ func TestFollow(t *testing.T) {
 	js, orders := server.JetStream(), folder{store, "orders"}
 	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}})
 	must(t, err)
-	load := newLoad(t, js, "orders.new", workload(*chaosRate, *followLateness*3/2))
+	load := newLoad(t, js, "orders.new", workload(*rate, *lateness*3/2))
 	stopLoad, checkUnchanged := load.start(), watch(t, orders)
 
 	shell := proctest.NewShell(t, store.Env()...)
 	run := shell.Start("millrace", "run", "--server", server.URL(), "--stream", "ORDERS", "--follow", "--to", orders.url(),
-		"--time", "time", "--window", followWindow.String(), "--lateness", followLateness.String(),
+		"--time", "time", "--window", window.String(), "--lateness", lateness.String(),
 		"--destination", "dt=%Y-%m-%d/hour=%H", "--format", "parquet", "--file-size", "128MiB")
 	proctest.Eventually(t, "the first temp object", func() bool { return orders.has("_millrace/temp/") || run.Exited() })
 	kills := 0
@@ -50,7 +46,7 @@ func TestFollow(t *testing.T) {
 	}
 	start := time.Now()
 	enough := func(int) bool { return time.Since(start) > *followFor && commits(orders) > 1 }
-	storm(t, enough, lane{2*leaseTime + *followWindow/8, []fault{
+	storm(t, enough, lane{2*leaseTime + *window/8, []fault{
 		{"kill -9", func(*rand.Rand) { restart() }},
 		{"kill -9, and again as it recovers", func(random *rand.Rand) {
 			restart()
@@ -59,7 +55,7 @@ func TestFollow(t *testing.T) {
 		}},
 		{"kill -9 within a commit", func(*rand.Rand) {
 			// A plan stands only for a moment, so this may miss it.
-			for waiting := time.Now(); !orders.has("_millrace/plans/") && time.Since(waiting) < leaseTime+*followWindow; {
+			for waiting := time.Now(); !orders.has("_millrace/plans/") && time.Since(waiting) < leaseTime+*window; {
 				time.Sleep(10 * time.Millisecond)
 			}
 			restart()
@@ -69,7 +65,7 @@ func TestFollow(t *testing.T) {
 	t.Logf("%d kills over %d events in %s; by then %d commits", kills, load.events.Load(), time.Since(start).Round(time.Second), commits(orders))
 
 	proctest.Eventually(t, "every event to be committed", func() bool {
-		time.Sleep(*followWindow / 10)
+		time.Sleep(*window / 10)
 		return run.Exited() || committedRecords(t, orders) >= load.events.Load()
 	})
 	run.Stop()
@@ -94,7 +90,7 @@ func TestFollow(t *testing.T) {
 			count(*) FILTER (dt <> time::DATE OR hour::INT <> hour(time) OR NOT contains(filename,
 				strftime(make_timestamp(epoch_us(time) // %[1]d * %[1]d), '%%Y%%m%%dT%%H%%M%%SZ'))) AS Misplaced,
 			(SELECT count(*) FROM read_ndjson('_millrace/dead-letters/*')) AS DeadLetters
-		FROM read_parquet('**/*.parquet', hive_partitioning = true, filename = true)`, followWindow.Microseconds()))
+		FROM read_parquet('**/*.parquet', hive_partitioning = true, filename = true)`, window.Microseconds()))
 	if t.Logf("DuckDB finds %+v in %d commits", got, commits(orders)); got[0] != want {
 		t.Errorf("want %+v", want)
 	}

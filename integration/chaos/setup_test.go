@@ -28,7 +28,13 @@ import (
 	"github.com/millrace/millrace/internal/storetest"
 )
 
-var seed = flag.Uint64("seed", 1, "decides the events, and the order and length of the faults")
+var (
+	seed     = flag.Uint64("seed", 1, "decides the events, and the order and length of the faults")
+	rate     = flag.Int("rate", 2000, "events a second in TestChaos and TestFollow")
+	window   = flag.Duration("window", 2*time.Second, "--window in TestChaos and TestFollow")
+	lateness = flag.Duration("lateness", time.Second, "--lateness in TestChaos and TestFollow")
+	patience = flag.Duration("patience", 5*time.Minute, "how long a pipeline may take to finish")
+)
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -73,7 +79,9 @@ func writeInput(t *testing.T, shell proctest.Shell, name string, data []byte) {
 // finish ends a pipeline and waits until it is done. A time-out prints its status.
 func finish(shell proctest.Shell, pipeline string) {
 	shell.Run("millrace", "end", pipeline)
-	shell.Run("millrace", "wait", pipeline, "--timeout", (proctest.Deadline - 20*time.Second).String())
+	wait := shell.Start("millrace", "wait", pipeline, "--timeout", patience.String())
+	<-wait.Done()
+	wait.Want(0)
 }
 
 // keyedResults returns a pipeline's state, and the dead letters of its keyed stage.
