@@ -39,7 +39,9 @@ func New(field string, scheme partition.Scheme) (*Keyer, error) {
 func (k *Keyer) Key(v record.Value) (key []byte, group int, err error) {
 	switch v.Kind {
 	case record.String:
-		key = v.Text(k.scratch[:0])
+		if key = v.Text(k.scratch[:0]); len(key) < len(v.Raw)-len(`""`) && hasHalfPair(v.Raw, key) {
+			return nil, 0, fmt.Errorf("key field `%s` has half of a surrogate pair", k.field)
+		}
 	case record.Number, record.Bool:
 		key = v.Raw
 	case record.Missing, record.Null:
@@ -61,6 +63,18 @@ func (k *Keyer) Key(v record.Value) (key []byte, group int, err error) {
 		return nil, 0, fmt.Errorf("key field `%s` is not an %s: %s", k.field, k.scheme.KeyType, v.Excerpt())
 	}
 	return strconv.AppendInt(k.scratch[:0], n, 10), k.scheme.GroupOfInt(n), nil
+}
+
+// hasHalfPair reports whether unescaping put U+FFFD in the text where the JSON has none. It does
+// so for every lone surrogate, which would make one key of many.
+func hasHalfPair(raw, text []byte) bool {
+	replacement := []byte(string(utf8.RuneError))
+	found := bytes.Count(text, replacement)
+	if found == 0 {
+		return false
+	}
+	escapes := bytes.ToLower(bytes.ReplaceAll(raw, []byte(`\\`), []byte("_")))
+	return found > bytes.Count(raw, replacement)+bytes.Count(escapes, []byte(`\ufffd`))
 }
 
 // parseInt also takes 42.0, which is how exports often write a column of integers.

@@ -54,3 +54,19 @@ func TestIntegerKeysSortByValue(t *testing.T) {
 		}
 	})
 }
+
+func TestHalfASurrogatePairIsNoKey(t *testing.T) {
+	keyer, err := keying.New("k", partition.Scheme{Partitioner: partition.Flink, KeyType: partition.String, Groups: 8})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for raw, want := range map[string]string{
+		`"\ud83d\ude00"`: "😀", `"\uFFFD\n"`: "\ufffd\n", "\"\ufffd\\n\"": "\ufffd\n",
+		`"\ud800"`: "", `"a\ude00\ufffd"`: "", `"\\ufffd\ud83d"`: "",
+	} {
+		key, _, err := keyer.Key(record.Value{Kind: record.String, Raw: []byte(raw)})
+		if string(key) != want || (err != nil) != (want == "") {
+			t.Errorf("%s: got %q and %v, want %q", raw, key, err, want)
+		}
+	}
+}
