@@ -123,8 +123,17 @@ func checkState(t reflect.Type, seen map[reflect.Type]bool) error {
 	}
 	seen[t] = true
 	switch t.Kind() {
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+	case reflect.Map:
+		if !isObjectKey(t.Key()) {
+			return fmt.Errorf("its state holds a %s, whose keys JSON cannot store: use strings or integers", t)
+		}
 		return checkState(t.Elem(), seen)
+	case reflect.Pointer, reflect.Slice, reflect.Array:
+		return checkState(t.Elem(), seen)
+	case reflect.Interface:
+		if t.NumMethod() > 0 {
+			return fmt.Errorf("its state holds the interface %s, which could not be read back from JSON: use a concrete type", t)
+		}
 	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128:
 		return fmt.Errorf("its state holds a %s, which JSON cannot store", t)
 	case reflect.Struct:
@@ -141,4 +150,9 @@ func checkState(t reflect.Type, seen map[reflect.Type]bool) error {
 		}
 	}
 	return nil
+}
+
+func isObjectKey(t reflect.Type) bool {
+	zero := reflect.Zero(t)
+	return t.Kind() == reflect.String || zero.CanInt() || zero.CanUint() || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
 }

@@ -259,6 +259,8 @@ func TestDefineFindsSilentMistakes(t *testing.T) {
 		"field total":                       keyed.Define("h", nothing[map[string][]private]{}),
 		"chan int":                          keyed.Define("h", nothing[struct{ C chan int }]{}),
 		"HandleTimer would never be called": keyed.Define("h", wrongTimer{}),
+		"could not be read back":            keyed.Define("h", nothing[struct{ Last error }]{}),
+		"map[float64]int":                   keyed.Define("h", nothing[map[float64]int]{}),
 		"name is empty":                     keyed.Define("", nothing[int]{}),
 		"negative":                          keyed.Define("h", nothing[int]{}, keyed.TTL(-1)),
 		"must come from keyed.Define":       {},
@@ -270,6 +272,7 @@ func TestDefineFindsSilentMistakes(t *testing.T) {
 	type sound struct {
 		At    time.Time
 		Next  *sound
+		Days  map[time.Time]map[uint8]any
 		Cache private `json:"-"`
 	}
 	if err := keyed.Define("h", nothing[sound]{}).Err(); err != nil {
