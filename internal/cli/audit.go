@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
@@ -31,6 +32,11 @@ group that their subject names, the likely cause, the skew and the hottest keys.
 	a.addJSONFlag(cmd)
 	a.addNATSFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// The source must be one that a pipeline could have.
+		trial := spec.Spec{Name: "audit", Stream: *name, Subjects: *subjects, Key: *key, Aggregate: "count"}
+		if err := trial.Normalize(); err != nil {
+			return err
+		}
 		audit, err := guard.NewAudit(*key, *scheme)
 		if err != nil {
 			return usage(err)
@@ -40,10 +46,14 @@ group that their subject names, the likely cause, the skew and the hottest keys.
 			return err
 		}
 		defer conn.Close()
-		if err := auditStream(cmd.Context(), streams.Bind(conn.JetStream(), *name), *subjects, audit); err != nil {
+		if err := auditStream(cmd.Context(), streams.Bind(conn.JetStream(), *name), trial.Subjects, audit); err != nil {
 			return err
 		}
 		report := audit.Report()
+		if report.Records == 0 && len(*subjects) > 0 {
+			return spec.Errorf("stream %[1]s has no record on --subjects %[2]s, so nothing was checked; `nats stream subjects %[1]s` lists its subjects",
+				*name, strings.Join(*subjects, ","))
+		}
 		if err := printResult(a, report, func(w io.Writer) { _ = report.Print(w) }); err != nil || report.Passed() {
 			return err
 		}
