@@ -12,7 +12,7 @@ import (
 )
 
 // ErrFull asks for a commit: take a delta and the outbox, then make the same call again.
-var ErrFull = errors.New("the key group must commit before more timers fire")
+var ErrFull = errors.New("the key group must commit before it goes on")
 
 // A Group is the state of one key group, and what has changed in it since the last commit.
 type Group struct {

@@ -110,7 +110,7 @@ func TestPace(t *testing.T) {
 		for at := time.Duration(0); at <= c.lasting; at += time.Millisecond {
 			p.Add(c.perMillisecond, start.Add(at))
 		}
-		if got := p.Due().Sub(start); got != c.want {
+		if got := p.Due(false).Sub(start); got != c.want {
 			t.Errorf("%s: due after %s, want %s", name, got, c.want)
 		}
 	}

@@ -29,15 +29,20 @@ func (p *Pace) Add(records int, now time.Time) {
 // Pending reports whether there has been input since the last round.
 func (p *Pace) Pending() bool { return !p.started.IsZero() }
 
-// Due returns when the next round should start, if no more input comes.
-func (p *Pace) Due() time.Time {
-	due := p.lastRound.Add(p.Interval)
-	intervals := max(1, float64(p.lastInput.Sub(p.started))/float64(p.Interval))
+// Due returns when the next round should start, if no more input comes. Awaited
+// says that `wait` needs the round.
+func (p *Pace) Due(awaited bool) time.Time {
+	interval := p.Interval
+	if awaited {
+		interval = min(interval, limit.AwaitedInterval)
+	}
+	due := p.lastRound.Add(interval)
+	intervals := max(1, float64(p.lastInput.Sub(p.started))/float64(interval))
 	if float64(p.records) < limit.BusyRecords*intervals {
 		return due
 	}
 	busy := p.started.Add(limit.BusyInterval)
-	if quiet := p.lastInput.Add(min(p.Interval, limit.BusyInterval)); quiet.Before(busy) {
+	if quiet := p.lastInput.Add(min(interval, limit.BusyInterval)); quiet.Before(busy) {
 		busy = quiet
 	}
 	if busy.After(due) {

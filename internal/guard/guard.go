@@ -89,7 +89,6 @@ func (v *Violation) Explain(worker func(group int) string, evidence *Evidence) s
 	if evidence != nil {
 		fmt.Fprintf(&b, "; %s", evidence.Diagnose())
 	}
-	b.WriteString("; mend the publisher, then set the strays aside with `millrace update NAME --on-misaligned dead-letter`")
 	return b.String()
 }
 

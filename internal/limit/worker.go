@@ -17,6 +17,8 @@ const (
 	BusyRecords = 5000
 	// BusyInterval is the time between commits under a backlog.
 	BusyInterval = time.Second
+	// AwaitedInterval caps the commit interval while `wait` needs a round.
+	AwaitedInterval = 50 * time.Millisecond
 	// GroupsAtOnce is how many groups' logs are claimed or written at once.
 	GroupsAtOnce = 64
 	// RecoveriesAtOnce is how many groups' logs are replayed at once. Each

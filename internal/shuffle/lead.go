@@ -103,7 +103,7 @@ func listen(ctx context.Context, p *control.Pipeline, t *tracker) (stop func(), 
 func (l *leader) report(ctx context.Context) (wait time.Duration, err error) {
 	state, now := l.p.State(), time.Now()
 	progress, keep := l.tracker.progress(state, now)
-	if group := l.tracker.skipped(); group >= 0 {
+	if group := l.tracker.skipped(state); group >= 0 {
 		return 0, &streams.LostError{Stream: l.p.Shuffle().Name(), Detail: fmt.Sprintf("key group %d has finished without its last entry", group)}
 	}
 	every := reportEvery

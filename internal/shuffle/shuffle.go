@@ -97,6 +97,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for !s.complete || s.cut < s.read || s.writing != nil {
+		changed := s.p.Changed() // by `wait`, which brings the round forward
 		if s.writing == nil && s.cut < s.read {
 			if wait := time.Until(s.due()); wait > 0 {
 				timer.Reset(wait)
@@ -113,6 +114,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 			err = s.take(in)
 		case err = <-s.writing:
 			s.writing = nil
+		case <-changed:
 		case <-timer.C:
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -129,7 +131,7 @@ func (s *shuffler) due() time.Time {
 	case s.complete || s.router.size >= limit.ShuffleRound:
 		return time.Time{}
 	case s.pace.Pending():
-		return s.pace.Due()
+		return s.pace.Due(s.cut < s.p.State().Flush)
 	}
 	return s.cutAt.Add(emptyRoundEvery)
 }

@@ -103,7 +103,7 @@ func TestProgressWaitsOnlyForGroupsWithEntries(t *testing.T) {
 	check("after a stale report", 20, 1)
 
 	tr.heard("lease", nil, exchange.Report{Groups: []exchange.GroupReport{{Group: 2, Commit: 9, Source: 19, Finished: true}}}, now)
-	if group := tr.skipped(); group != 2 {
+	if group := tr.skipped(control.State{Phase: control.Ended, Last: 20}); group != 2 {
 		t.Errorf("group 2 has finished short of its log, and skipped gives %d", group)
 	}
 	if p, _ := tr.progress(open, now.Add(time.Minute)); len(p.Workers) != 0 || !strings.Contains(p.Waiting, "3 of the 3 key groups") {

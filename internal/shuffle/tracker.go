@@ -161,10 +161,14 @@ func (t *tracker) progress(state control.State, now time.Time) (p control.Progre
 
 // skipped returns a group that has finished without its log's last entry, or -1.
 // That takes a shuffle stream which lost writes and used their sequences again.
-func (t *tracker) skipped() int {
+// An entry beyond the end is no sign of it: a user's stream goes on, and the
+// shuffle may write more of it before it hears of the end.
+func (t *tracker) skipped(state control.State) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.IndexFunc(t.groups, func(g trackedGroup) bool { return g.Finished && g.Source < g.lastEntry })
+	return slices.IndexFunc(t.groups, func(g trackedGroup) bool {
+		return g.Finished && g.Source < g.lastEntry && state.Ended() && g.lastEntry <= state.Last
+	})
 }
 
 func (t *tracker) liveWorkers(now time.Time) (live []control.Worker) {

@@ -68,7 +68,7 @@ func (w *worker) advance(g *group, now time.Time) error {
 		g.position, g.source = streams.Position{Seq: w.through}, w.through
 	}
 	if at, ok := g.state.NextTimer(); ok && !at.After(w.horizon.time) {
-		if err := g.state.Fire(w.horizon.time); err != nil {
+		if err := w.fire(g); err != nil {
 			return w.hold(g, err)
 		}
 		g.attempts = 0
@@ -77,20 +77,32 @@ func (w *worker) advance(g *group, now time.Time) error {
 	return nil
 }
 
+func (w *worker) fire(g *group) error {
+	if w.pending >= limit.UncommittedBytes {
+		return engine.ErrFull
+	}
+	before := g.state.Pending()
+	err := g.state.Fire(w.horizon.time)
+	w.pending += g.state.Pending() - before
+	return err
+}
+
 // apply consumes the records of a unit that the group's position has not passed.
 // Unless it is done or fails, the group is held at one of them.
 func (w *worker) apply(g *group, u *unit) (done bool, err error) {
-	from := g.position.Index
+	from, others := g.position.Index, w.pending-g.state.Pending()
+	room := limit.UncommittedBytes - others // a handler can make much of little input
 	var refusal error
 	if u.message != nil {
 		if g.position.Seq != u.seq-1 {
 			// The position names the message that it is within, as --allow-gaps can lose that one.
 			g.position, g.source, from = streams.Position{Seq: u.seq - 1}, u.seq-1, 0
 		}
-		refusal = w.applyMessage(g, u)
-	} else if refusal, err = w.applyPack(g, u); err != nil {
+		refusal = w.applyMessage(g, u, room)
+	} else if refusal, err = w.applyPack(g, u, room); err != nil {
 		return false, err
 	}
+	w.pending = others + g.state.Pending()
 	if applied := g.position.Index - from; applied > 0 {
 		w.applied += applied
 		g.attempts = 0
@@ -103,12 +115,15 @@ func (w *worker) apply(g *group, u *unit) (done bool, err error) {
 	return true, nil
 }
 
-func (w *worker) applyMessage(g *group, u *unit) error {
+func (w *worker) applyMessage(g *group, u *unit, room int) error {
 	skip := g.position.Index
 	for w.record = range record.Split(u.message) {
 		if skip > 0 {
 			skip--
 			continue
+		}
+		if g.state.Pending() >= room {
+			return engine.ErrFull
 		}
 		if err := g.state.Apply(&w.record, u.arrived); err != nil {
 			return err
@@ -118,7 +133,7 @@ func (w *worker) applyMessage(g *group, u *unit) error {
 	return nil
 }
 
-func (w *worker) applyPack(g *group, u *unit) (refusal, err error) {
+func (w *worker) applyPack(g *group, u *unit, room int) (refusal, err error) {
 	shuffle := w.p.Shuffle
 	if u.pack.Follows != g.source {
 		return nil, &streams.LostError{Stream: shuffle().Name(), Detail: fmt.Sprintf(
@@ -130,6 +145,8 @@ func (w *worker) applyPack(g *group, u *unit) (refusal, err error) {
 		case skip > 0:
 			skip--
 			return true
+		case g.state.Pending() >= room:
+			refusal = engine.ErrFull
 		case r == nil:
 			refusal = g.state.ApplyProjected(projected)
 		default:
@@ -194,10 +211,12 @@ func (w *worker) explain() error {
 	if first == nil {
 		return nil
 	}
-	return control.Haltf("%s", w.engine.Explain(first, func(group int) string {
+	cause := w.engine.Explain(first, func(group int) string {
 		if owner, ok := w.roster.Owner(group); ok {
 			return fmt.Sprintf("worker %d of %d, %s", owner.Index, w.roster.Parallelism(), owner.Name)
 		}
 		return "no worker"
-	}))
+	})
+	return control.Haltf("%s; if the publisher is right, create a pipeline with its settings; "+
+		"if not, mend it and set the strays aside with `millrace update %s --on-misaligned dead-letter`", cause, w.p.Spec.Name)
 }

@@ -28,7 +28,7 @@ func TestFailHaltsWithinAPackAndUpdateGoesOn(t *testing.T) {
 	r.want["a"] = 2
 	for range 2 { // a restart changes nothing
 		pr := r.startWith("alpha")
-		r.halt(pr, "stream sequence 1", `"stray`, fmt.Sprint("group ", group), "alpha")
+		r.halt(pr, "stream sequence 1", `"stray`, fmt.Sprint("group ", group), "alpha", "millrace update test ")
 		pr.stop()
 		r.checkCounts()
 	}

@@ -71,7 +71,7 @@ func (w *worker) seekHorizon(ctx context.Context, now time.Time) (due time.Time)
 	if due.IsZero() {
 		return due
 	}
-	if paced := w.horizon.time.Add(w.p.Spec.CommitInterval); paced.After(due) {
+	if paced := w.horizon.time.Add(w.p.Spec.CommitInterval); paced.After(due) && !w.state.Ended() {
 		due = paced
 	}
 	if due.After(now) {

@@ -44,21 +44,24 @@ func (w *worker) paceApplied(now time.Time) {
 // roundDue returns when the next round should start, or the zero time if there
 // is nothing for one, and whether input must wait for it.
 func (w *worker) roundDue(now time.Time) (due time.Time, full bool) {
-	pending, needed, urgent := 0, false, false
+	needed, awaited, urgent := false, false, false
+	w.pending = 0
 	for _, g := range w.owned {
-		pending += g.state.Pending()
-		needed = needed || w.needsCommit(g, now)
+		w.pending += g.state.Pending()
+		if w.needsCommit(g, now) {
+			needed, awaited = true, awaited || g.stored.source < w.state.Flush
+		}
 		urgent = urgent || g.full || g.finished != g.stored.finished
 		if g.mark != g.stored {
 			due = w.forwardAt
 		}
 	}
-	full = needed && (pending >= limit.UncommittedBytes || w.roundBytes >= limit.CommitRound)
+	full = needed && (w.pending >= limit.UncommittedBytes || w.roundBytes >= limit.CommitRound)
 	switch {
 	case full || urgent:
 		return now, full
 	case needed:
-		if due = w.pace.Due(); due.Before(now) {
+		if due = w.pace.Due(awaited); due.Before(now) {
 			due = now
 		}
 	}
@@ -81,7 +84,7 @@ func (w *worker) startRound(ctx context.Context, now time.Time) error {
 		w.forwardAt = now.Add(forwardEvery)
 	}
 	w.pace.Round(now)
-	w.roundBytes, w.roundStarted, w.committing = 0, now, true
+	w.roundBytes, w.pending, w.roundStarted, w.committing = 0, 0, now, true
 	w.background.Go(func() {
 		store(ctx, w.p, changes)
 		w.rounds <- changes

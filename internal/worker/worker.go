@@ -50,6 +50,7 @@ type worker struct {
 	pace         exchange.Pace
 	applied      int // records that the pace has yet to be told of
 	roundBytes   int // of input, since the last round
+	pending      int // bytes of the groups' uncommitted changes and outboxes
 	forwardAt    time.Time
 	committing   bool
 	roundStarted time.Time
