@@ -165,7 +165,7 @@ func (g *Gatherer) Next() (step Step, ok bool, err error) {
 	delete(g.Arrived, number)
 	g.Totals.Bundles++
 
-	watermark := g.Watermark
+	watermark, records := g.Watermark, g.Totals.Records
 	for r := range inOrder(parts) {
 		g.addFiles(r, watermark)
 		for _, f := range r.DeadLetters {
@@ -179,7 +179,7 @@ func (g *Gatherer) Next() (step Step, ok bool, err error) {
 	case cut != nil && cut.Last:
 		step.Round = g.lastRound()
 	case g.config.Continuous():
-		step.Round = g.dueRound(cut)
+		step.Round = g.dueRound(cut.CaughtUp && g.Totals.Records == records)
 	}
 	return step, true, nil
 }

@@ -96,11 +96,16 @@ func (g *Gatherer) due(start Millis, p *pane) bool {
 		waited = g.Now - p.Now
 	}
 	passed := !p.Late && start+span(g.config.Window) <= g.Watermark
-	return passed || waited >= g.config.patience() || p.Files >= limit.PaneFiles
+	// A fast clock opens a pane early. That must not cut short the window which
+	// everyone else is filling.
+	filling := start <= g.Now && g.Now < start+g.config.patience()
+	return passed || waited >= g.config.patience() && !filling || p.Files >= limit.PaneFiles
 }
 
-// dueRound returns what the latest cut has made due, or nil.
-func (g *Gatherer) dueRound(cut *Bundle) *Round {
+// dueRound returns what the latest cut has made due, or nil. The stream is quiet
+// if that cut caught up with it and brought no file: its range proves nothing,
+// since it may be full of other subjects.
+func (g *Gatherer) dueRound(quiet bool) *Round {
 	var starts []Millis
 	for start, p := range g.Open {
 		if g.due(start, p) {
@@ -119,8 +124,8 @@ func (g *Gatherer) dueRound(cut *Bundle) *Round {
 	// No event moves the watermark of a stream that has gone quiet, so there the
 	// cut's time closes folders.
 	closed := g.Watermark
-	if len(g.Open) == 0 && cut.CaughtUp && cut.Source.Empty() {
-		closed = max(closed, cut.Time-span(g.config.Lateness))
+	if len(g.Open) == 0 && quiet {
+		closed = max(closed, g.Cut.Time-span(g.config.Lateness))
 	}
 	for folder, end := range g.Folders {
 		if end <= closed {

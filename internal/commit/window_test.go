@@ -21,6 +21,7 @@ type stream struct {
 	g      *Gatherer
 	next   Bundle
 	behind bool
+	others uint64 // messages on other subjects in each bundle
 }
 
 func newStream(t *testing.T, destination string) *stream {
@@ -34,6 +35,7 @@ func (s *stream) cut(at int64, events ...int64) string {
 	s.t.Helper()
 	b := s.next
 	b.Time, b.CaughtUp = noon+Millis(at*1000), !s.behind
+	b.Source.Last += s.others
 	var written []FileResult
 	for i, second := range events {
 		b.Source.Last++
@@ -104,6 +106,18 @@ func TestFarFutureClosesNothingAndIsNotHeld(t *testing.T) {
 	s.want("1200/0*1*1", 5071, 70)
 }
 
+func TestFastClockDoesNotSplitTheCurrentWindow(t *testing.T) {
+	s := newStream(t, "")
+	s.want("", -30, 1)
+	s.want("", 40, 40)
+	s.want("1200/0*1*1", 70, 70)
+
+	s = newStream(t, "")
+	s.want("", -65, 1)
+	s.want("", 5, 5)
+	s.want("1200/0*1*1", 70)
+}
+
 func TestLateRecordsShareAPaneAndAFile(t *testing.T) {
 	s := newStream(t, "")
 	s.want("1200/0*1", 110, 5, 110)
@@ -123,6 +137,14 @@ func TestFolderIsMarkedAfterItsLastWindow(t *testing.T) {
 	s.want("", 3609)
 	s.want("2026-01-01/12", 3610)
 	s.want("2026-01-01", 12*3600+10)
+}
+
+func TestFolderIsMarkedWhileOtherSubjectsAreBusy(t *testing.T) {
+	s := newStream(t, "%F/%H")
+	s.others = 5
+	s.want("", 1, 1)
+	s.want("1200/0*1", 100)
+	s.want("2026-01-01/12", 3610)
 }
 
 func TestDeadLettersAloneAreCommittedInTime(t *testing.T) {
