@@ -53,6 +53,8 @@ func TestInvalidFileResults(t *testing.T) {
 		{`"shard":2`, `"shard":3`, "is missing or not between 0 and 2"},
 		{`"v":1`, `"v":1,"window":{}`, "not windowed"},
 		{`"v":1`, `"v":1,"cut":{}`, "has no source"},
+		{`"v":1`, `"v":1,"dead_letters":[{"causes":{"` + strings.Repeat("x", 1000) + `":1}}]`, "a cause is longer"},
+		{`"v":1`, `"v":1,"dead_letters":[{"causes":{"bad":-1}}]`, "count is out of range"},
 	} {
 		_, err := c.ParseResult([]byte(strings.Replace(exampleResult, bad.old, bad.with, 1)))
 		wantError(t, err, bad.says)

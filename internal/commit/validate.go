@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -117,8 +118,19 @@ func (c *Config) checkFiles(r *FileResult) error {
 		}
 	}
 	for i := range r.DeadLetters {
-		if err := c.checkFile(&r.DeadLetters[i].File, 0); err != nil {
+		d := &r.DeadLetters[i]
+		if err := cmp.Or(checkCauses(d.Causes), c.checkFile(&d.File, 0)); err != nil {
 			return fmt.Errorf("dead_letters: %w", err)
+		}
+	}
+	return nil
+}
+
+// checkCauses guards the progress report, which holds them and is one message.
+func checkCauses(causes map[string]int64) error {
+	for cause, n := range causes {
+		if len(cause) > limit.CauseBytes || n < 0 || n > limit.FileCount {
+			return fmt.Errorf("a cause is longer than %d bytes, or its count is out of range", limit.CauseBytes)
 		}
 	}
 	return nil

@@ -31,6 +31,8 @@ const (
 	OpenFolders = 100_000
 	// Causes is the most causes by which dead letters are counted; the rest are "other".
 	Causes = 32
+	// CauseBytes is the longest cause that a FileResult may give.
+	CauseBytes = 512
 	// LateFileSize is the size up to which late files are joined when the
 	// pipeline has no file size of its own.
 	LateFileSize = 64 << 20
