@@ -143,6 +143,33 @@ func joins(t *testing.T, s *server) {
 	}
 }
 
+func TestJoinEndsAnExternalWritersLastLine(t *testing.T) {
+	s := newServer(t)
+	for _, sizes := range [][2]int64{{1 << 20, 1 << 20}, {1, 1 << 20}, {1, 1}} {
+		r := s.rig(t, spec.Spec{External: true, FileSize: 1 << 20})
+		r.service.inMemory, r.service.serverPart = sizes[0], sizes[1]
+		files := []commit.File{r.temp(0, "a", 0, "1\n2"), r.temp(0, "a", 1, "3\n")}
+		r.announce(commit.FileResult{Attempt: "a", Parts: 1, Files: files})
+		must(t, r.p.End(r.ctx, 1))
+		r.crashAt(faults.Create, commit.ManifestDir)
+		r.finish()
+		r.wantOutput(map[string]string{"part-00000-of-00001.jsonl": "1\n2\n3\n", "_SUCCESS": ""})
+	}
+}
+
+func TestSuccessorTakesNoForeignFileForAJoin(t *testing.T) {
+	const name = "part-00000-of-00001.csv"
+	r := newServer(t).rig(t, spec.Spec{Format: "csv", Columns: "a", FileSize: 1 << 20})
+	r.write(0, piece{content: "a,_extra\n1,\n"}, piece{content: "a,_extra\n2,\n"})
+	r.end()
+	r.crashAt(faults.Create, name)
+	r.put(name, "theirs\n")
+	r.wantHalt("something else has taken the name")
+	must(t, r.store.Delete(r.ctx, []string{name}))
+	r.finish()
+	r.wantOutput(map[string]string{name: "a,_extra\n1,\n2,\n", "_SUCCESS": ""})
+}
+
 func TestLargeJoinGetsItsChecksum(t *testing.T) {
 	s := newServer(t)
 	for _, serverPart := range []int64{1, 1 << 20} {

@@ -32,8 +32,9 @@ func (t *term) loadFormat(ctx context.Context) error {
 	return err
 }
 
-// join makes a file of any number of temp objects, and returns its size and checksum.
-func (t *term) join(ctx context.Context, f *commit.PlannedFile) (commit.Entry, error) {
+// join makes a file of any number of temp objects, and returns its size and
+// checksum. If the file stands already, it is only held against its parts.
+func (t *term) join(ctx context.Context, f *commit.PlannedFile, stands bool) (commit.Entry, error) {
 	size := f.Entry().Size
 	weight := int64(uploadBuffers) + t.inMemory
 	if size <= t.inMemory {
@@ -49,6 +50,10 @@ func (t *term) join(ctx context.Context, f *commit.PlannedFile) (commit.Entry, e
 	write := func(w io.Writer) error { return t.format.Join(io.MultiWriter(sum, w), t.parts(ctx, f.From)) }
 	var err error
 	switch {
+	case stands:
+		if err = write(io.Discard); err == nil {
+			err = t.checkMade(ctx, sum.entry(f.Name))
+		}
 	case size <= t.inMemory:
 		whole := bytes.NewBuffer(make([]byte, 0, size))
 		if err = write(whole); err == nil {
@@ -57,14 +62,30 @@ func (t *term) join(ctx context.Context, f *commit.PlannedFile) (commit.Entry, e
 	case !t.format.Concatenates():
 		err = t.stream(ctx, f.Name, -1, write)
 	case slices.ContainsFunc(f.From[:len(f.From)-1], func(part commit.File) bool { return part.Size < t.serverPart }):
+		if t.config.External {
+			size = -1 // a part may lack its last newline
+		}
 		err = t.stream(ctx, f.Name, size, write)
 	default:
 		// Checksums do not combine, so the parts are read; they need not be sent back.
-		if err = write(io.Discard); err == nil {
+		if err = write(io.Discard); err == nil && sum.size == size {
 			err = t.store.Copy(ctx, []objstore.Copy{copyOf(f)})
+		} else if err == nil { // the join added a newline, which a store cannot
+			size, sum = sum.size, newDigest()
+			err = t.stream(ctx, f.Name, size, write)
 		}
 	}
 	return sum.entry(f.Name), err
+}
+
+// checkMade halts unless a file that was found is the one that a predecessor
+// would have made. To take any other for it would lose the parts' records.
+func (t *term) checkMade(ctx context.Context, want commit.Entry) error {
+	found, err := t.describe(ctx, want.Name)
+	if err == nil && found != want {
+		return t.takenSincePlan(want.Name)
+	}
+	return err
 }
 
 // stream stores what write writes. If write fails, nothing is stored.

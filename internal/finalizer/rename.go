@@ -17,7 +17,7 @@ const renameChunk = 10_000
 type job struct {
 	file  *commit.PlannedFile
 	entry *commit.Entry
-	// stands says that a predecessor made the file, whose checksum went with it.
+	// stands says that the name is taken, as a rule by a predecessor's file.
 	stands bool
 }
 
@@ -94,28 +94,11 @@ func (t *term) makeAll(ctx context.Context, jobs []job) error {
 	}
 	return each(ctx, len(jobs), func(ctx context.Context, i int) error {
 		j := jobs[i]
-		made, err := t.makeFile(ctx, j)
+		made, err := t.join(ctx, j.file, j.stands)
 		if err != nil {
 			return fmt.Errorf("making %q: %w", j.file.Name, err)
 		}
 		j.entry.Size, j.entry.SHA256 = made.Size, made.SHA256
 		return nil
 	})
-}
-
-func (t *term) makeFile(ctx context.Context, j job) (commit.Entry, error) {
-	if !j.stands {
-		return t.join(ctx, j.file)
-	}
-	found, err := t.describe(ctx, j.file.Name)
-	if err == nil && t.format.Concatenates() {
-		want := j.entry.Size
-		if want == 0 {
-			want = int64(len(t.format.Empty()))
-		}
-		if found.Size != want {
-			return found, t.takenSincePlan(j.file.Name)
-		}
-	}
-	return found, err
 }

@@ -107,7 +107,8 @@ func Suffix(format, compression string) string {
 func (f *Format) Empty() []byte { return bytes.Clone(f.empty) }
 
 // Concatenates reports whether joining files is putting their bytes end to
-// end, which a store can do on its own side.
+// end, which a store can do on its own side. The exception is an uncompressed
+// file of another program that lacks its last newline: Join adds that.
 func (f *Format) Concatenates() bool { return !HasColumns(f.name) }
 
 // Verbatim reports whether a file is just its rows, so that Write only copies them.

@@ -32,12 +32,18 @@ func (f *Format) Join(w io.Writer, parts iter.Seq2[Part, error]) error {
 		return f.joinParquet(w, parts)
 	}
 	var buf []byte
+	// It also hides w's ReadFrom, which would read in smaller pieces.
+	lines := &lineEnder{w: w}
 	err := eachPart(parts, func(part Part) error {
+		if f.Verbatim() {
+			if err := lines.endLine(); err != nil {
+				return err
+			}
+		}
 		if size := min(part.Size, readSize); int64(len(buf)) < size {
 			buf = make([]byte, size)
 		}
-		// The wrapper hides w's ReadFrom, which would read in smaller pieces.
-		n, err := io.CopyBuffer(struct{ io.Writer }{w}, part.reader(), buf)
+		n, err := io.CopyBuffer(lines, part.reader(), buf)
 		if err == nil && n < part.Size {
 			return io.ErrUnexpectedEOF
 		}
