@@ -47,6 +47,9 @@ func (e *Encoder) appendParquet(dst []byte, i int, v record.Value) ([]byte, erro
 	case Int, Decimal:
 		n, err := e.exact(i, v)
 		hi, lo := n.signed()
+		if c.Type == Decimal && c.Precision <= int32Digits {
+			return binary.LittleEndian.AppendUint32(append(dst, 4+1), uint32(lo)), err
+		}
 		if c.Precision <= int64Digits {
 			return append64(dst, lo), err
 		}

@@ -170,6 +170,15 @@ func TestBytesDoNotDependOnEarlierFiles(t *testing.T) {
 	})
 }
 
+// The Parquet library prints a warning of its own for a wider one.
+func TestDecimalsTakeTheNarrowestType(t *testing.T) {
+	for precision, want := range map[int]parquet.Kind{9: parquet.Int32, 10: parquet.Int64, 18: parquet.Int64, 19: parquet.FixedLenByteArray} {
+		if got := parquetNode(Column{Type: Decimal, Precision: precision}).Type().Kind(); got != want {
+			t.Errorf("%d digits are stored as %v, want %v", precision, got, want)
+		}
+	}
+}
+
 func TestJoinRefusesOtherColumns(t *testing.T) {
 	for _, name := range []string{CSV, Parquet} {
 		a, b := must(New(Config{Format: name, Columns: "a"})), must(New(Config{Format: name, Columns: "b"}))

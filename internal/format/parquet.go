@@ -26,8 +26,8 @@ const (
 	// smallRowGroup is the size under which a join merges a row group with its
 	// neighbours. A larger one is copied as it stands.
 	smallRowGroup = 1 << 20
-	// int64Digits is the precision up to which a decimal is stored in 64 bits.
-	int64Digits = 18
+	// The precisions up to which a decimal is stored in 32 and in 64 bits.
+	int32Digits, int64Digits = 9, 18
 )
 
 // orderedGroup keeps the user's order of columns, which parquet.Group would sort.
@@ -61,6 +61,9 @@ func parquetNode(c Column) parquet.Node {
 	case JSON:
 		return parquet.JSON()
 	case Decimal:
+		if c.Precision <= int32Digits {
+			return parquet.Decimal(c.Scale, c.Precision, parquet.Int32Type)
+		}
 		if c.Precision <= int64Digits {
 			return parquet.Decimal(c.Scale, c.Precision, parquet.Int64Type)
 		}
@@ -136,6 +139,8 @@ func cellValue(kind parquet.Kind, cell []byte) parquet.Value {
 		return parquet.NullValue()
 	}
 	switch kind {
+	case parquet.Int32:
+		return parquet.Int32Value(int32(binary.LittleEndian.Uint32(cell))).Level(0, 1, 0)
 	case parquet.Int64:
 		return parquet.Int64Value(int64(binary.LittleEndian.Uint64(cell))).Level(0, 1, 0)
 	case parquet.Double:
