@@ -132,7 +132,9 @@ func (s *sorter) read(r *record.Record) (t time.Time, err error) {
 	if s.key, err = s.destination.Append(s.key[:0], s.values, t); err != nil {
 		return t, err
 	}
-	s.row, err = s.encoder.Append(s.row[:0])
+	if s.row, err = s.encoder.Append(s.row[:0]); err != nil && s.spec.Columns == "" {
+		err = fmt.Errorf("%w; set its type with --columns", err)
+	}
 	return t, err
 }
 

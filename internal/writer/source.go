@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/rs/zerolog"
+
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/format"
@@ -94,6 +96,10 @@ func (r *run) infer(ctx context.Context, source commit.Range) (string, error) {
 	columns, err := r.p.SetColumns(ctx, inference.Columns(r.p.Spec.Format))
 	if errors.Is(err, control.ErrNotFound) {
 		return "", errFinished
+	}
+	if err == nil && r.p.Spec.Format == format.Parquet {
+		zerolog.Ctx(ctx).Info().Int("records", inference.Records()).Str("columns", columns).
+			Msg("inferred the columns; a value that does not fit is a dead letter, and --columns sets other types")
 	}
 	return columns, err
 }

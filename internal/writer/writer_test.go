@@ -160,6 +160,21 @@ func TestColumnsComeFromTheFirstReadableRecords(t *testing.T) {
 	}
 }
 
+func TestMisfitOfAnInferredColumnNamesTheRemedy(t *testing.T) {
+	r := newRig(t, spec.Spec{Format: "parquet", BundleSize: 1})
+	r.publish(1, `{"amount":12}`, `{"amount":12.5}`)
+	r.start()
+	var letters []byte
+	for _, result := range r.finish() {
+		for _, f := range result.DeadLetters {
+			letters = append(letters, r.open(f.File)...)
+		}
+	}
+	if !strings.Contains(string(letters), "set its type with --columns") {
+		t.Errorf("dead letters: %s", letters)
+	}
+}
+
 func TestWindowsAreWrittenWithoutAnEnd(t *testing.T) {
 	r := newRig(t, spec.Spec{Time: "at", Window: time.Minute, BundleInterval: 50 * time.Millisecond})
 	r.publish(9, `{"at":"2026-01-01T00:00:30Z"}`, `{"at":"2026-01-01T00:01:00Z"}`, `{"at":"2026-01-01T00:00:10Z"}`)
