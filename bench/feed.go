@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -76,34 +78,42 @@ func (f *feed) send(n int, due time.Time) {
 func (f *feed) store(messages []*nats.Msg, firstID int) []uint64 {
 	const patience = 250 * time.Millisecond
 	seqs := make([]uint64, len(messages))
-	for {
-		acks := map[int]jetstream.PubAckFuture{}
+	acks := make([][]jetstream.PubAckFuture, len(messages))
+	for slices.Contains(seqs, 0) {
 		for i, m := range messages {
 			if seqs[i] == 0 {
-				fresh := nats.NewMsg(m.Subject)
-				fresh.Data = m.Data
-				if kind := m.Header.Get("Content-Type"); kind != "" {
-					fresh.Header.Set("Content-Type", kind)
-				}
+				fresh := &nats.Msg{Subject: m.Subject, Data: m.Data, Header: maps.Clone(m.Header)}
 				ack, err := f.c.js.PublishMsgAsync(fresh, jetstream.WithMsgID(strconv.Itoa(firstID+i)))
 				f.t.must(err)
-				acks[i] = ack
+				acks[i] = append(acks[i], ack)
 			}
 		}
-		if len(acks) == 0 {
-			return seqs
-		}
 		ctx, cancel := context.WithTimeout(f.t.ctx, patience)
-		for i, ack := range acks {
-			select {
-			case stored := <-ack.Ok():
-				seqs[i] = stored.Sequence
-			case <-ctx.Done():
+		for i := range messages {
+			if seqs[i] == 0 {
+				seqs[i] = storedAt(ctx, acks[i])
 			}
 		}
 		cancel()
 		f.t.must(f.t.ctx.Err())
 	}
+	return seqs
+}
+
+// storedAt waits for the ack of a message's latest try. An earlier try's counts
+// too, since a slow server may never answer in time. It returns 0 for none.
+func storedAt(ctx context.Context, tries []jetstream.PubAckFuture) uint64 {
+	select {
+	case stored := <-tries[len(tries)-1].Ok():
+		return stored.Sequence
+	case <-ctx.Done():
+	}
+	for _, try := range tries {
+		if len(try.Ok()) > 0 {
+			return (<-try.Ok()).Sequence
+		}
+	}
+	return 0
 }
 
 // finish ends the pipeline, and waits until it is done.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/internal/control"
@@ -110,17 +111,8 @@ func kill(victim string) func(*trial) {
 		p, f := c.pipeline(pipeline), t.newFeed(c, pipeline)
 		feedUntilPassed := func() {
 			f.send(feedPerTick, time.Now())
-			seq, asked := f.sent[len(f.sent)-1].seq, time.Now()
-			f.until(func() bool {
-				if time.Since(asked) < 50*time.Millisecond {
-					return false
-				}
-				ctx, cancel := context.WithTimeout(t.ctx, 250*time.Millisecond)
-				defer cancel()
-				through, _, err := p.Reached(ctx)
-				asked = time.Now()
-				return err == nil && through >= seq
-			})
+			passed := passing(t.ctx, p, f.sent[len(f.sent)-1].seq)
+			f.until(passed.Load)
 		}
 		feedUntilPassed()
 		f.during(time.Second)
@@ -143,6 +135,18 @@ func kill(victim string) func(*trial) {
 		f.checkState()
 		t.checkTarget(to, f.workload)
 	}
+}
+
+// passing returns a flag that is set once every stage has reported the sequence.
+func passing(ctx context.Context, p *control.Pipeline, seq uint64) *atomic.Bool {
+	var passed atomic.Bool
+	go func() {
+		for ; ctx.Err() == nil && !passed.Load(); time.Sleep(50 * time.Millisecond) {
+			through, _, err := p.Reached(ctx)
+			passed.Store(err == nil && through >= seq)
+		}
+	}()
+	return &passed
 }
 
 func (c *cluster) leader(name string) *process {
