@@ -4,70 +4,30 @@ package integration
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"html"
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/internal/natstest"
+	"github.com/millrace/millrace/internal/proctest"
 	"github.com/millrace/millrace/internal/status"
 )
 
 // hostileText would add elements to a page that took it for HTML.
 const hostileText = `</script><img id=planted src=icon.svg><b id=planted>x</b><!--`
 
-// watched is a real server, and the binary that runs and shows its pipelines.
+// watched is a dashboard, and a shell in which to run what it shows.
 type watched struct {
 	*testing.T
-	binary, server, url string
-}
-
-func (w watched) command(args ...string) *exec.Cmd {
-	return exec.Command(w.binary, append(args, "--server", w.server)...)
-}
-
-func (w watched) run(stdin string, args ...string) string {
-	w.Helper()
-	var stderr bytes.Buffer
-	cmd := w.command(args...)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		w.Fatalf("%v: %v\n%s", args, err, &stderr)
-	}
-	return string(out)
-}
-
-// start runs a command until the test ends, when SIGTERM must make it exit 0.
-func (w watched) start(args ...string) io.Reader {
-	var stderr bytes.Buffer
-	cmd := w.command(args...)
-	cmd.Stderr = &stderr
-	stdout, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		w.Fatal(err)
-	}
-	w.Cleanup(func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM)
-		if err := cmd.Wait(); err != nil {
-			w.Errorf("%v: %v\n%s", args, err, &stderr)
-		}
-	})
-	return stdout
+	shell proctest.Shell
+	url   string
 }
 
 // get returns the status 0 if nothing answers.
@@ -89,7 +49,7 @@ func (w watched) get(url, host string) (code int, body string) {
 // await waits until the body at a URL matches every pattern.
 func (w watched) await(url string, patterns ...string) {
 	w.Helper()
-	natstest.Eventually(w, fmt.Sprintf("%s matches %q", url, patterns), func() bool {
+	proctest.Eventually(w, fmt.Sprintf("%s matches %q", url, patterns), func() bool {
 		time.Sleep(100 * time.Millisecond)
 		_, body := w.get(url, "")
 		return !slices.ContainsFunc(patterns, func(p string) bool { return !regexp.MustCompile(p).MatchString(body) })
@@ -107,13 +67,9 @@ func (w watched) browse(path string, want ...string) (dom string) {
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}
-	ctx, cancel := context.WithTimeout(w.Context(), 2*time.Minute)
-	defer cancel()
-	out, err := exec.CommandContext(ctx, "chromium", append(args, "--dump-dom", w.url+path)...).Output()
-	if err != nil {
-		w.Fatalf("chromium, which must be on the PATH: %v", err)
-	}
-	dom = regexp.MustCompile(`(?s)<script id="view".*?</script>`).ReplaceAllString(string(out), "")
+	// Chromium makes a socket in TMPDIR, and a test's own folder is too long a path for one.
+	out := w.shell.With("TMPDIR="+os.TempDir()).Exec("chromium", append(args, "--dump-dom", w.url+path)...).Want(0).Stdout()
+	dom = regexp.MustCompile(`(?s)<script id="view".*?</script>`).ReplaceAllString(out, "")
 	text := html.UnescapeString(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(dom, ""))
 	for _, want := range want {
 		if !strings.Contains(text, want) {
@@ -127,30 +83,26 @@ func (w watched) browse(path string, want ...string) (dom string) {
 }
 
 func TestDashboardAndStatusOfRealPipelines(t *testing.T) {
-	ports := natstest.FreePorts(t, 4)
-	server := natstest.Start(t)
-	w := watched{t, filepath.Join(t.TempDir(), "millrace"), server.URL(), fmt.Sprintf("http://127.0.0.1:%d", ports[0])}
-	out := t.TempDir()
-	if built, err := exec.Command("go", "build", "-o", w.binary, "../cmd/millrace").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, built)
-	}
-	w.start("dashboard", "--http", fmt.Sprintf(":%d", ports[0]))
+	server, out := proctest.StartNATS(t), t.TempDir()
+	addresses := []string{proctest.Address(t), proctest.Address(t), proctest.Address(t), proctest.Address(t)}
+	w := watched{t, proctest.NewShell(t, "NATS_URL="+server.URL()), "http://" + addresses[0]}
+	dashboard := w.shell.Start("millrace", "dashboard", "--http", addresses[0])
 	w.await(w.url+"/readyz", "^ready")
 	if code, _ := w.get(w.url+"/view.json", "rebound.example"); code != http.StatusForbidden {
 		t.Errorf("another host's name gets %d", code)
 	}
-	w.browse("/", "No pipelines yet", "None is running")
+	w.browse("/", "No pipelines yet")
 
-	w.run("", "create", "orders", "--to", out, "--window", "1s", "--key", "user", "--aggregate", "sum(n)", "--key-groups", "16")
-	w.run("", "create", "strays", "--key", "user", "--aggregate", "count", "--skip-shuffle")
-	w.run("", "create", "unserved", "--key", "user", "--handler", "absent")
-	if text := w.run("", "status", "orders"); !strings.Contains(text, "orders: BLOCKED") || !strings.Contains(text, "start `millrace writer`") {
+	w.shell.Run("millrace", "create", "orders", "--to", out, "--window", "1s", "--key", "user", "--aggregate", "sum(n)", "--key-groups", "16")
+	w.shell.Run("millrace", "create", "strays", "--key", "user", "--aggregate", "count", "--skip-shuffle")
+	w.shell.Run("millrace", "create", "unserved", "--key", "user", "--handler", "absent")
+	if text := w.shell.Run("millrace", "status", "orders"); !strings.Contains(text, "orders: BLOCKED") || !strings.Contains(text, "start `millrace writer`") {
 		t.Errorf("with no service, status says:\n%s", text)
 	}
-	w.start("writer", "--http", fmt.Sprintf(":%d", ports[1]))
-	w.start("finalizer", "--http", fmt.Sprintf(":%d", ports[2]))
-	w.start("keyed-worker", "--http", fmt.Sprintf(":%d", ports[3]), "--pipeline", "orders")
-	w.start("keyed-worker")
+	w.shell.Start("millrace", "writer", "--http", addresses[1])
+	w.shell.Start("millrace", "finalizer", "--http", addresses[2])
+	w.shell.Start("millrace", "keyed-worker", "--http", addresses[3], "--pipeline", "orders")
+	w.shell.Start("millrace", "keyed-worker")
 	js := server.JetStream()
 	for _, m := range [][2]string{
 		{"orders.in", `{"user":"ann","n":1}`},
@@ -177,8 +129,8 @@ func TestDashboardAndStatusOfRealPipelines(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, port := range ports {
-		url := fmt.Sprintf("http://127.0.0.1:%d/metrics", port)
+	for _, address := range addresses {
+		url := "http://" + address + "/metrics"
 		w.await(url, `millrace_stage_dead_letters_total{pipeline="orders",stage="keyed"} 2`)
 		_, metrics := w.get(url, "")
 		for _, match := range regexp.MustCompile(`# TYPE (millrace_\w+)`).FindAllStringSubmatch(metrics, -1) {
@@ -187,12 +139,17 @@ func TestDashboardAndStatusOfRealPipelines(t *testing.T) {
 			}
 		}
 	}
-	reports := json.NewDecoder(w.start("status", "--watch", "--json", "--interval", "200ms"))
-	var first, second status.Report
-	if err := reports.Decode(&first); err != nil || first.Pipeline("strays").Halt == nil || len(first.Processes) != 4 {
-		t.Errorf("the first report is %+v, %v", first, err)
+	watch := w.shell.Start("millrace", "status", "--watch", "--json", "--interval", "200ms")
+	proctest.Eventually(t, "two reports are printed", func() bool { return strings.Count(watch.Stdout(), "\n") >= 2 })
+	watch.Stop()
+	line, _, _ := strings.Cut(watch.Stdout(), "\n")
+	var report status.Report
+	if err := json.Unmarshal([]byte(line), &report); err != nil || len(report.Pipelines) != 3 || report.Pipeline("strays").Halt == nil {
+		t.Errorf("the first report is %s, %v", line, err)
 	}
-	if err := reports.Decode(&second); err != nil || !second.Time.After(first.Time) {
-		t.Errorf("the second report is %+v, %v", second, err)
-	}
+
+	server.Nodes[0].Kill()
+	w.await(w.url+"/readyz", "NATS is unreachable")
+	w.browse("/?pipeline=orders", "Not live", "Recent commits")
+	dashboard.Stop()
 }

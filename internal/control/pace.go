@@ -17,7 +17,8 @@ const (
 // reading gives a rate. It is for display: nothing is decided by it.
 type Pace struct {
 	Rate float64 `json:"rate"` // records a second, at Time
-	// Time is when the count of records last rose, and Gap how long that took.
+	// Time is when the count of records last rose, and Gap about the longest that
+	// a rise has taken lately.
 	Time time.Time     `json:"time"`
 	Gap  time.Duration `json:"gap"`
 }
@@ -34,7 +35,9 @@ func (p Pace) after(records int64, created, now time.Time) Pace {
 	}
 	gap := since(p.Time)
 	kept := math.Exp(-gap.Seconds() / smoothing.Seconds())
-	return Pace{kept*p.Rate + (1-kept)*float64(records)/gap.Seconds(), now, gap}
+	// Two writers can finish together, which says nothing of when the next will.
+	usual := max(gap, min(p.Gap, longestGap)*7/8)
+	return Pace{kept*p.Rate + (1-kept)*float64(records)/gap.Seconds(), now, usual}
 }
 
 // At returns the records a second at a later time. A stage reports in steps, a

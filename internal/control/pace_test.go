@@ -33,3 +33,11 @@ func TestPaceStaysFiniteWhenTheClockGoesBack(t *testing.T) {
 		t.Errorf("the rate is %v", pace.Rate)
 	}
 }
+
+func TestPaceStandsAfterTwoStepsAtOnce(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	pace := Pace{}.after(10, now.Add(-10*time.Second), now).after(10, now, now.Add(time.Millisecond))
+	if pace.At(now.Add(10*time.Second)) == 0 {
+		t.Error("the rate is 0 before the next step is due")
+	}
+}

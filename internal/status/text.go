@@ -31,13 +31,15 @@ func (r *Report) WriteText(w io.Writer) error {
 	p := &page{now: r.Time}
 	if len(r.Pipelines) == 0 {
 		p.line("There are no pipelines. Make one with `millrace create`.")
-		p.line("")
 	}
 	for _, pipeline := range r.Pipelines {
 		p.pipeline(pipeline)
 		p.line("")
 	}
-	p.processes(r.Processes)
+	// A service has nowhere to announce itself before the first pipeline.
+	if len(r.Pipelines)+len(r.Processes) > 0 {
+		p.processes(r.Processes)
+	}
 	_, err := io.WriteString(w, p.String())
 	return err
 }

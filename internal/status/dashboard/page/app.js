@@ -21,7 +21,9 @@ function pipelines(view) {
 
 function services(view) {
   const byRole = view.processes.toSorted((a, b) => a.roles.join().localeCompare(b.roles.join()));
-  return [h("h2", "Services"), view.processes.length === 0 && h("p.none", "None is running"), byRole.map((p) => h("div.service",
+  // A service has nowhere to announce itself before the first pipeline.
+  const none = view.pipelines.length > 0 ? "None is running" : "Listed once there is a pipeline";
+  return [h("h2", "Services"), byRole.length === 0 && h("p.none", none), byRole.map((p) => h("div.service",
     { "data-tip": `version ${p.version}, up ${age(view, p.started)}` },
     h("b", p.roles.join(", ")), h("span", p.id)))];
 }
@@ -73,7 +75,7 @@ function stage(view, s) {
         fact("Key", h("code", keyed.key)),
         fact(keyed.handler ? "Handler" : "Aggregate", h("code", keyed.handler ?? keyed.aggregate)),
         fact("Outputs", keyed.outputs > 0 && exact(keyed.outputs)),
-        fact("Misaligned", keyed.misaligned > 0 ? `${exact(keyed.misaligned)}, of which ${exact(keyed.dropped)} dropped` : "none"),
+        fact("Misaligned", keyed.misaligned > 0 ? `${exact(keyed.misaligned)}, of which ${exact(keyed.dropped)} dropped` : s.health !== "halted" && "none"),
       ],
       fact("Waiting", s.waiting && prose(s.waiting))));
 }

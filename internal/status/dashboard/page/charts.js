@@ -6,6 +6,7 @@ const WIDTH = 600;
 const HEIGHT = 100;
 const SPANS = [1, 2, 3, 5, 10, 15].map((minutes) => minutes * 60e3);
 const BREAK = 40e3; // readings further apart than this are not joined
+const POINTS = 40; // a point is the mean of the readings in its share of the width
 const MOST_CELLS = 1024;
 const HUES = [185, 275, 355, 70, 235, 135, 30, 315];
 
@@ -19,12 +20,16 @@ function ceiling(n) {
 export function chart({ kind, label, samples, now, value, axis, describe }) {
   const width = SPANS.find((s) => s >= now - (samples[0]?.time ?? now)) ?? SPANS.at(-1);
   const shown = samples.filter((s) => s.time >= now - width);
-  const top = ceiling(Math.max(1, ...shown.map(value)));
-  const x = (s) => (WIDTH * (1 - (now - s.time) / width)).toFixed(1);
-  const y = (s) => (HEIGHT * (1 - value(s) / top)).toFixed(1);
+  const means = [...Map.groupBy(shown, (s) => Math.floor((s.time * POINTS) / width)).values()].map((group) => ({
+    time: Math.min(group.at(-1).time, now),
+    value: group.reduce((sum, s) => sum + value(s), 0) / group.length,
+  }));
+  const top = ceiling(Math.max(1, ...means.map((p) => p.value)));
+  const x = (p) => (WIDTH * (1 - (now - p.time) / width)).toFixed(1);
+  const y = (p) => (HEIGHT * (1 - p.value / top)).toFixed(1);
 
   const runs = [];
-  shown.forEach((s, i) => (i > 0 && s.time - shown[i - 1].time < BREAK ? runs.at(-1).push(s) : runs.push([s])));
+  means.forEach((p, i) => (i > 0 && p.time - means[i - 1].time < BREAK + width / POINTS ? runs.at(-1).push(p) : runs.push([p])));
   const points = (run) => run.map((s) => `${x(s)} ${y(s)}`).join("L");
   const plot = h("div.plot", svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": label },
     svg("path", { class: "grid", d: [0, HEIGHT / 2, HEIGHT].map((at) => `M0 ${at}H${WIDTH}`).join("") }),
