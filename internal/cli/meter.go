@@ -35,6 +35,7 @@ type meter struct {
 type reading struct {
 	share   float64 // of the work that is done
 	records int64
+	pace    float64 // the slowest stage's recent records a second
 }
 
 func newMeter(c *console, size int64, p *control.Pipeline) *meter {
@@ -67,7 +68,7 @@ func (m *meter) show(ctx context.Context) (stop func()) {
 			case err != nil: // the loops report it
 			case m.console.terminal:
 				m.console.showBar(m.bar(now) + m.describe(first, now, time.Since(start)))
-			case !m.endless || now != logged:
+			case !m.endless || now.records != logged.records:
 				zerolog.Ctx(ctx).Info().Msg(m.describe(first, now, time.Since(start)))
 				logged = now
 			}
@@ -100,7 +101,7 @@ func (m *meter) read(ctx context.Context) (reading, error) {
 	}
 	before := float64(m.p.Source.First) - 1
 	r.share *= max(0, float64(slowest.Through)-before) / max(1, float64(last)-before)
-	return reading{min(r.share, 1), slowest.Records + slowest.DeadLetters}, nil
+	return reading{min(r.share, 1), slowest.Records + slowest.DeadLetters, slowest.Pace.At(time.Now())}, nil
 }
 
 func (m *meter) bar(r reading) string {
@@ -113,6 +114,9 @@ func (m *meter) bar(r reading) string {
 
 func (m *meter) describe(first, now reading, elapsed time.Duration) string {
 	rate := float64(now.records-first.records) / elapsed.Seconds()
+	if m.endless && m.p != nil {
+		rate = now.pace // the mean since the start says little about a stream
+	}
 	text := fmt.Sprintf("%s, %s/s", counted(now.records, "record"), humanize.Comma(int64(rate)))
 	switch {
 	case m.endless:

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -78,8 +80,16 @@ func (r *run) summarize(ctx context.Context, p *control.Pipeline, unchanged bool
 
 // where is the flag, if any is needed, with which another command finds the pipeline.
 func (r *run) where() string {
-	if r.nats.Embedded() && r.nats.DataDir != defaultDataDir {
-		return " --data-dir " + r.nats.DataDir
+	switch n := r.nats; {
+	case n.Embedded() && n.DataDir != defaultDataDir:
+		return " --data-dir " + n.DataDir
+	case n.Server != "" && n.Server != os.Getenv("NATS_URL"):
+		if strings.Contains(n.Server, "@") {
+			return " --server URL" // it holds credentials
+		}
+		return " --server " + n.Server
+	case n.Context != "" && n.Context != os.Getenv("NATS_CONTEXT"):
+		return " --context " + n.Context
 	}
 	return ""
 }
