@@ -112,7 +112,10 @@ func kill(victim string) func(*trial) {
 		feedUntilPassed := func() {
 			f.send(feedPerTick, time.Now())
 			passed := passing(t.ctx, p, f.sent[len(f.sent)-1].seq)
-			f.until(passed.Load)
+			// On a machine that cannot keep up, a feed without end would bury that event.
+			giveUp := time.Now().Add(10 * time.Second)
+			f.until(func() bool { return passed.Load() || time.Now().After(giveUp) })
+			t.await("both stages to pass an event", passed.Load)
 		}
 		feedUntilPassed()
 		f.during(time.Second)
