@@ -53,13 +53,14 @@ func TestStoreOnMinIO(t *testing.T) {
 	})
 
 	t.Run("UploadsOfKilledProcessesGo", func(t *testing.T) {
-		for _, key := range []string{"killed/temp/a", "killed/final", "killed/foreign"} {
+		for _, key := range []string{"killed/temp/a", "killed/final", "killed/streamed", "killed/foreign"} {
 			_, err := server.Client.NewMultipartUpload(t.Context(), storetest.Bucket, key, minio.PutObjectOptions{})
 			wantStoreError(t, err, "")
 		}
 		s := storetest.Open(t, "killed", config)
 		from := storetest.Put(t, s, "temp/b", storetest.Noise(1, 5*storetest.MiB))
 		wantStoreError(t, s.Copy(t.Context(), []objstore.Copy{{To: "final", From: []objstore.Info{from, from}}}), "")
+		storetest.Put(t, s, "streamed", storetest.Noise(2, 9*storetest.MiB))
 		wantStoreError(t, s.Sweep(t.Context(), "temp/"), "")
 		if open := server.OpenUploads(); !slices.Equal(open, []string{"killed/foreign"}) {
 			t.Errorf("the open uploads are %q, want only the foreign one", open)

@@ -80,7 +80,7 @@ func (s *Store) join(ctx context.Context, c objstore.Copy) error {
 	case len(parts) == 1:
 		return s.gather(ctx, parts[0], func(body *io.SectionReader) error { return s.putWhole(ctx, c.To, body, s.putOptions(c.To)) })
 	}
-	err := s.multipart(ctx, c.To, func(u *upload) error {
+	return s.multipart(ctx, c.To, func(u *upload) error {
 		return shared.Each(ctx, len(parts), joinParts, func(ctx context.Context, i int) error {
 			if p := parts[i]; len(p) == 1 {
 				return s.inTurn(ctx, func() error { return blameSource(p[0].Key, u.copy(ctx, i+1, p[0])) })
@@ -88,12 +88,6 @@ func (s *Store) join(ctx context.Context, c objstore.Copy) error {
 			return s.gather(ctx, parts[i], func(body *io.SectionReader) error { return u.put(ctx, i+1, body) })
 		})
 	})
-	if err == nil {
-		// No sweep covers a final name, so this ends the upload of a try that was
-		// killed. The copy stands even if that is not allowed.
-		_ = s.abortAll(ctx, s.prefix+c.To, func(name string) bool { return name == s.prefix+c.To })
-	}
-	return err
 }
 
 // checkUnread checks the size of the sources that gather will not see: copying a

@@ -26,7 +26,8 @@ type upload struct {
 	parts []minio.CompletePart
 }
 
-// multipart makes key from the parts that fill adds, or leaves nothing behind.
+// multipart makes key from the parts that fill adds, or leaves nothing behind. Of two
+// uploads to one key, the later ends the earlier.
 func (s *Store) multipart(ctx context.Context, key string, fill func(*upload) error) error {
 	u := &upload{store: s, name: s.prefix + key}
 	err := s.retry(ctx, func() (err error) {
@@ -36,13 +37,16 @@ func (s *Store) multipart(ctx context.Context, key string, fill func(*upload) er
 	if err != nil {
 		return err
 	}
+	// No sweep covers a final name, so the uploads of killed tries go here, before the
+	// object stands and nobody tries again. The write goes on even if that is not allowed.
+	_ = s.abortAll(ctx, u.name, func(open minio.ObjectMultipartInfo) bool { return open.Key == u.name && open.UploadID != u.id })
 	if err = fill(u); err == nil {
 		err = u.complete(ctx)
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
 		defer cancel()
-		_ = s.abort(ctx, u.name, u.id) // else a sweep, or the next copy to this key, does it
+		_ = s.abort(ctx, u.name, u.id) // else a sweep, or the next upload to this key, does it
 	}
 	return err
 }
@@ -104,7 +108,7 @@ func (s *Store) abort(ctx context.Context, name, id string) error {
 }
 
 // abortAll aborts those of the uploads listed under prefix that match.
-func (s *Store) abortAll(ctx context.Context, prefix string, match func(name string) bool) error {
+func (s *Store) abortAll(ctx context.Context, prefix string, match func(minio.ObjectMultipartInfo) bool) error {
 	var page minio.ListMultipartUploadsResult
 	for {
 		afterKey, afterID := page.NextKeyMarker, page.NextUploadIDMarker
@@ -119,7 +123,7 @@ func (s *Store) abortAll(ctx context.Context, prefix string, match func(name str
 			return err
 		}
 		for _, open := range page.Uploads {
-			if !match(open.Key) {
+			if !match(open) {
 				continue
 			}
 			if err := s.abort(ctx, open.Key, open.UploadID); err != nil {
@@ -135,7 +139,7 @@ func (s *Store) abortAll(ctx context.Context, prefix string, match func(name str
 // abortUnder aborts the uploads under a folder. MinIO lists those of one exact key
 // or of the whole bucket, but none for a folder, so the bucket's are gone through too.
 func (s *Store) abortUnder(ctx context.Context, folder string) error {
-	under := func(name string) bool { return strings.HasPrefix(name, folder) }
+	under := func(open minio.ObjectMultipartInfo) bool { return strings.HasPrefix(open.Key, folder) }
 	if err := s.abortAll(ctx, folder, under); err != nil || strings.HasSuffix(s.endpoint.Hostname(), ".amazonaws.com") {
 		return err
 	}
