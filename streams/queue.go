@@ -15,7 +15,10 @@ const jobTimeout = 3 * time.Second
 
 // Queue hands each message of a stream to one of any number of takers, at
 // least once. It is safe for concurrent use.
-type Queue struct{ consumer jetstream.Consumer }
+type Queue struct {
+	stream   *Stream
+	consumer jetstream.Consumer
+}
 
 // Queue opens the named durable queue over the stream's messages.
 func (s *Stream) Queue(ctx context.Context, name string) (*Queue, error) {
@@ -24,7 +27,7 @@ func (s *Stream) Queue(ctx context.Context, name string) (*Queue, error) {
 			Durable: name, AckPolicy: jetstream.AckExplicitPolicy, AckWait: jobTimeout,
 		})
 	})
-	return &Queue{consumer}, err
+	return &Queue{s, consumer}, err
 }
 
 // Job is a message that is kept from other takers until Done or Release.
@@ -37,7 +40,8 @@ type Job struct {
 	stop context.CancelFunc
 }
 
-// Take blocks until there is a job.
+// Take blocks until there is a job. It outlasts an election or a reconnection, so
+// that the caller need not give up the jobs that it holds.
 func (q *Queue) Take(ctx context.Context) (*Job, error) {
 	for ctx.Err() == nil {
 		pullCtx, cancel := context.WithTimeout(ctx, jobTimeout)
@@ -48,11 +52,26 @@ func (q *Queue) Take(ctx context.Context) (*Job, error) {
 			return hold(msg)
 		case errors.Is(err, nats.ErrTimeout), errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
 		case errors.Is(err, jetstream.ErrConsumerLeadershipChanged), errors.Is(err, jetstream.ErrServerShutdown):
+		case transient(err):
+			if err := q.awaitServer(ctx); err != nil {
+				return nil, err
+			}
 		default:
-			return nil, fmt.Errorf("taking from the queue of stream %s: %w", q.consumer.CachedInfo().Stream, err)
+			return nil, fmt.Errorf("taking from the queue of stream %s: %w", q.stream.name, err)
 		}
 	}
 	return nil, ctx.Err()
+}
+
+// awaitServer tells a queue that nobody serves for the moment from one that is gone.
+func (q *Queue) awaitServer(ctx context.Context) error {
+	if err := sleep(ctx, jobTimeout/30); err != nil {
+		return err
+	}
+	return Retry(ctx, "taking from the queue of stream "+q.stream.name, func(ctx context.Context) error {
+		_, err := q.stream.js.Consumer(ctx, q.stream.name, q.consumer.CachedInfo().Name)
+		return err
+	})
 }
 
 func hold(msg jetstream.Msg) (*Job, error) {

@@ -159,6 +159,33 @@ func TestQueueHandsAJobOutAgainUnlessItIsDone(t *testing.T) {
 	}
 }
 
+func TestQueueOutlastsARestartButNotItsRemoval(t *testing.T) {
+	t.Parallel()
+	server := natstest.Start(t)
+	f := newFixture(t, server)
+	js := server.JetStream(nats.ReconnectBufSize(-1))
+	queue, err := Bind(js, f.Name()).Queue(t.Context(), "takers")
+	check(t, err)
+	server.Stop(0)
+	natstest.Eventually(t, "the connection to drop", js.Conn().IsReconnecting)
+	taken := make(chan error)
+	go func() {
+		job, err := queue.Take(t.Context())
+		if err == nil {
+			job.Done()
+		}
+		taken <- err
+	}()
+	server.Restart(0)
+	f.publishTo("job", "after the restart")
+	check(t, <-taken)
+
+	check(t, js.DeleteConsumer(t.Context(), f.Name(), "takers"))
+	if _, err := queue.Take(t.Context()); !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		t.Errorf("taking from a removed queue: %v", err)
+	}
+}
+
 func TestLeases(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, natstest.Start(t), func(c *jetstream.StreamConfig) {
