@@ -18,6 +18,7 @@ import (
 
 var (
 	chaosFaults = flag.Int("faults", 0, "TestChaos goes on until this many faults have struck, and each kind once")
+	chaosRest   = flag.Duration("rest", 5*time.Second, "the longest pause between two faults of one role in TestChaos")
 	chaosEvents = flag.Int64("events", 0, "TestChaos goes on until this many events are published")
 )
 
@@ -31,7 +32,7 @@ func TestChaos(t *testing.T) {
 	user.Run("millrace", "create", "events", "--replicas", "3",
 		"--to", events.url(), "--destination", "region={region}", "--compression", "gzip", "--file-size", "16MiB",
 		"--time", "time", "--window", window.String(), "--lateness", lateness.String(),
-		"--key", "key", "--handler", "tally", "--key-groups", "8")
+		"--key", "key", "--handler", "tally", "--key-groups", "8", "--commit-interval", (*window / 10).String())
 	user.Run("millrace", "create", "outputs", "--replicas", "3", "--from", "events",
 		"--to", outputs.url(), "--shards", "2", "--window", window.String())
 
@@ -54,7 +55,7 @@ func TestChaos(t *testing.T) {
 		return events.has("_millrace/manifests/") && outputs.has("_millrace/manifests/")
 	})
 
-	const rest = 5 * time.Second
+	rest := *chaosRest
 	start := time.Now()
 	counts := storm(t, func(faults int) bool { return faults >= *chaosFaults && load.events.Load() >= *chaosEvents },
 		writers.lane(rest), finalizers.lane(rest), workers.lane(rest),
