@@ -76,7 +76,7 @@ func (l *load) burst(packs int) {
 
 // start publishes each event when its time has come, in packs and now and then alone, until stop.
 func (l *load) start() (stop func()) {
-	const largestPack = 4000
+	const largestPack = 10_000 // just under the default limit of 1 MiB
 	return background(l.t, func(ctx context.Context) {
 		for ctx.Err() == nil {
 			switch due := int(time.Since(l.Start)/l.Step) - int(l.events.Load()); {
