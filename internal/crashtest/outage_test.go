@@ -129,6 +129,27 @@ func TestTheStoreIsDownForLongerThanAnyAckWaitOrLease(t *testing.T) {
 	})
 }
 
+func TestTheTargetsDiskFillsUpAndIsFreed(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, fixedShards())
+	w.create()
+	// Reads and deletes go on. A little is freed several times, and used up.
+	var room atomic.Int64
+	a := w.newProcess("a", faults.Silence)
+	free := a.Fail(func(op faults.Op) bool {
+		return (op.Kind == faults.Put || op.Kind == faults.Create || op.Kind == faults.Copy) && room.Add(-1) < 0
+	}, faults.FailBefore)
+	a.serve().feed()
+	for freed := range 4 {
+		before := len(a.Fired())
+		room.Store(int64(freed))
+		natstest.Eventually(t, "the disk to be full", func() bool { return len(a.Fired()) > before })
+	}
+	w.wantUnfinished()
+	free()
+	w.finish(a)
+}
+
 func TestOneCopyOrPutTakesLongerThanAnyAckWaitOrLease(t *testing.T) {
 	t.Parallel()
 	slow := []faults.Match{faults.On(faults.Copy, "part-"), faults.On(faults.Put, "/temp/")}
