@@ -1,11 +1,19 @@
 package crashtest
 
 import (
+	"bytes"
 	"errors"
+	"strconv"
+	"strings"
 	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/natstest"
+	"github.com/millrace/millrace/internal/oracle"
 )
 
 func TestCreateGoesOnAfterAStepWhoseOutcomeIsUnknown(t *testing.T) {
@@ -47,4 +55,50 @@ func TestAnInterruptedEndIsFinishedByAService(t *testing.T) {
 	}
 	command.kill()
 	w.finish(w.newProcess("service", faults.Silence).serve())
+}
+
+func TestEventsThatRaceWithEndAreRefusedOrInTheOutput(t *testing.T) {
+	t.Parallel()
+	s := windowed()
+	s.specs[0].Key, s.specs[0].Handler, s.specs[0].KeyGroups = "key", "tally", 4
+	s.specs[0].Window, s.specs[0].BundleSize = 24*time.Hour, 64<<10
+	w := newWorld(t, s)
+	p, a := w.create(), w.newProcess("a", faults.Silence).serve()
+
+	// One connection keeps the order, with many events under way when the end comes.
+	conn := w.nats.JetStream().Conn()
+	replies := make(chan *nats.Msg, 64)
+	_, err := conn.ChanSubscribe("reply.*", replies)
+	w.must(err)
+	ended, sent, refused := make(chan error, 1), 0, 0
+	for ; refused < cap(replies); sent++ {
+		w.must(conn.PublishRequest(p.In().Subject(), "reply."+strconv.Itoa(sent), w.ledger.Line(sent)))
+		if sent == 200 {
+			go func() { ended <- p.End(t.Context(), 0) }()
+		}
+		if sent >= cap(replies)/2 && !enterReply(w.ledger, replies) {
+			refused++
+		}
+	}
+	for range cap(replies) / 2 {
+		enterReply(w.ledger, replies)
+	}
+	w.must(<-ended)
+	w.finish(a)
+}
+
+// enterReply enters the next reply in the ledger, and reports whether it is an ack.
+// An event that gets none was refused, as far as its publisher can tell.
+func enterReply(ledger *oracle.Ledger, replies <-chan *nats.Msg) bool {
+	select {
+	case m := <-replies:
+		id, _ := strconv.Atoi(strings.TrimPrefix(m.Subject, "reply."))
+		acked := len(m.Data) > 0 && !bytes.Contains(m.Data, []byte(`"error"`))
+		if acked {
+			ledger.Ack(id, id+1)
+		}
+		return acked
+	case <-time.After(natstest.Deadline):
+		return false
+	}
 }

@@ -1,10 +1,7 @@
 package crashtest
 
 import (
-	"bytes"
-	"context"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,37 +9,16 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/natstest"
-	"github.com/millrace/millrace/internal/oracle"
 	"github.com/millrace/millrace/streams"
 )
 
 // beyondEveryTimeout is longer than a lease and than the queue's ack wait.
 const beyondEveryTimeout = 2 * streams.LeaseTTL
-
-// forEach runs a test on each shape, side by side.
-func forEach(t *testing.T, test func(*testing.T, shape), shapes ...shape) {
-	names := make([]string, len(shapes))
-	for i, s := range shapes {
-		names[i] = s.name
-	}
-	atOnce(t, len(shapes), names, func(t *testing.T, i int) { test(t, shapes[i]) })
-}
-
-// halfway creates the pipelines, and has two processes work off the first input.
-func halfway(w *world) (p *control.Pipeline, a, b *process) {
-	w.t.Helper()
-	p = w.create()
-	a, b = w.newProcess("a", faults.Silence).serve(), w.newProcess("b", faults.Silence).serve()
-	w.must(w.publish(w.t.Context(), p, 0, w.shape.inputs[0]))
-	w.must(w.catchUp(w.t.Context(), p))
-	return p, a, b
-}
 
 func TestFaultsOfEveryKindInThreeProcessesAtOnce(t *testing.T) {
 	t.Parallel()
@@ -167,6 +143,23 @@ func TestOneCopyOrPutTakesLongerThanAnyAckWaitOrLease(t *testing.T) {
 	})
 }
 
+func TestASecondCompleteAttemptAtABundleIsDropped(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, windowed())
+	p, slow := w.create(), w.newProcess("slow", faults.Silence)
+	// Its attempt is stored whole, and it has just seen that no other has won.
+	reached, release := slow.Block(faults.On(faults.Publish, p.Results().Subject()))
+	defer release()
+	slow.serve(control.Writer)
+	w.must(w.publish(t.Context(), p, 0, w.shape.inputs[0]))
+	w.await(reached)
+	other := w.newProcess("other", faults.Silence).serve()
+	w.must(w.catchUp(t.Context(), p))
+	release()
+	slow.stop()
+	w.finish(other.feed())
+}
+
 func TestTheJetStreamQuotaFillsUpAndIsFreed(t *testing.T) {
 	t.Parallel()
 	forEach(t, func(t *testing.T, s shape) {
@@ -185,112 +178,4 @@ func TestTheJetStreamQuotaFillsUpAndIsFreed(t *testing.T) {
 		w.must(js.DeleteStream(t.Context(), "filler"))
 		w.finish(a)
 	}, windowed(), keyedWithOutputs())
-}
-
-func TestEventsThatRaceWithEndAreRefusedOrInTheOutput(t *testing.T) {
-	t.Parallel()
-	s := windowed()
-	s.specs[0].Key, s.specs[0].Handler, s.specs[0].KeyGroups = "key", "tally", 4
-	s.specs[0].Window, s.specs[0].BundleSize = 24*time.Hour, 64<<10
-	w := newWorld(t, s)
-	p, a := w.create(), w.newProcess("a", faults.Silence).serve()
-
-	// One connection keeps the order, with many events under way when the end comes.
-	conn := w.nats.JetStream().Conn()
-	replies := make(chan *nats.Msg, 64)
-	_, err := conn.ChanSubscribe("reply.*", replies)
-	w.must(err)
-	ended, sent, refused := make(chan error, 1), 0, 0
-	for ; refused < cap(replies); sent++ {
-		w.must(conn.PublishRequest(p.In().Subject(), "reply."+strconv.Itoa(sent), w.ledger.Line(sent)))
-		if sent == 200 {
-			go func() { ended <- p.End(t.Context(), 0) }()
-		}
-		if sent >= cap(replies)/2 && !enterReply(w.ledger, replies) {
-			refused++
-		}
-	}
-	for range cap(replies) / 2 {
-		enterReply(w.ledger, replies)
-	}
-	w.must(<-ended)
-	w.finish(a)
-}
-
-// enterReply enters the next reply in the ledger, and reports whether it is an ack.
-// An event that gets none was refused, as far as its publisher can tell.
-func enterReply(ledger *oracle.Ledger, replies <-chan *nats.Msg) bool {
-	select {
-	case m := <-replies:
-		id, _ := strconv.Atoi(strings.TrimPrefix(m.Subject, "reply."))
-		acked := len(m.Data) > 0 && !bytes.Contains(m.Data, []byte(`"error"`))
-		if acked {
-			ledger.Ack(id, id+1)
-		}
-		return acked
-	case <-time.After(natstest.Deadline):
-		return false
-	}
-}
-
-func TestAWorkerTakesOverAGroupWhoseBacklogLiesBehindItsOwnPosition(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, keyedWithOutputs())
-	p := w.create()
-	behind := w.newProcess("behind", faults.Silence).serve(control.KeyedWorker)
-	ahead := w.newProcess("ahead", faults.Silence).serve(control.KeyedWorker, control.Shuffle)
-	progress := func() control.Progress {
-		progress, err := p.Progress(t.Context(), control.Keyed)
-		w.must(err)
-		return progress
-	}
-	natstest.Eventually(t, "each worker to have a group", func() bool {
-		workers := progress().Workers
-		return len(workers) == 2 && len(workers[0].Groups) == 1 && len(workers[1].Groups) == 1
-	})
-	behind.Fail(faults.On(faults.Publish, ".state."), faults.FailBefore) // it keeps its lease, and commits nothing
-	for first := 0; first < 60; first += 20 {
-		before := progress().Records
-		w.must(w.publish(t.Context(), p, first, first+20))
-		natstest.Eventually(t, "the other group to go on", func() bool { return progress().Records > before })
-	}
-	behind.kill()
-	w.must(p.End(t.Context(), 0))
-	w.finish(ahead)
-}
-
-func TestAWorkerDiesBetweenCommitAndRelayAndComesBackAfterTheDuplicateWindow(t *testing.T) {
-	t.Parallel()
-	const window = 100 * time.Millisecond
-	w := newWorld(t, shape{specs: keyedWithOutputs().specs, inputs: []int{12}})
-	p := w.create()
-	info, err := p.Out().Info(t.Context())
-	w.must(err)
-	info.Config.Duplicates = window
-	_, err = w.registry.JetStream().UpdateStream(t.Context(), info.Config)
-	w.must(err)
-
-	first, died := w.newProcess("first", faults.Silence), make(chan struct{})
-	var relayed atomic.Int64
-	first.Hook(func(op faults.Op) faults.Mode {
-		if strings.HasPrefix(op.Key, p.Out().Subject()) && relayed.Add(1) == 4 {
-			return first.suffer(op, die, func() { close(died) })
-		}
-		return faults.Pass
-	})
-	first.serve().feed()
-	w.await(died)
-	time.Sleep(10 * window)
-	w.finish(w.newProcess("second", faults.Silence).serve().feed())
-}
-
-func (w *world) await(signal <-chan struct{}) {
-	w.t.Helper()
-	ctx, cancel := context.WithTimeout(w.t.Context(), patience)
-	defer cancel()
-	select {
-	case <-signal:
-	case <-ctx.Done():
-		w.t.Fatal("the pipeline never came to the fault")
-	}
 }

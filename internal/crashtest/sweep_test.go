@@ -99,7 +99,9 @@ func runClean(t *testing.T, s shape) (*world, *trace) {
 	w.awaitDone()
 	p.stop()
 	w.check()
-	p.kill()
+	if p.kill(); !t.Failed() {
+		w.log.lines = nil // or a faulted run's failure would print it too
+	}
 	return w, ops
 }
 

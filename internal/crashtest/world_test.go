@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -48,8 +47,8 @@ func newWorld(t *testing.T, s shape, configure ...func(*server.Options)) *world 
 	w.nats = natstest.Start(t, configure...)
 	w.registry = w.newRegistry(w.nats.JetStream())
 	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("the processes' log ends:\n%s", w.log.tail())
+		if tail := w.log.tail(); t.Failed() && tail != "" {
+			t.Logf("the processes' log ends:\n%s", tail)
 		}
 	})
 	return w
@@ -221,45 +220,4 @@ func (w *world) messages(name string) (all [][]byte) {
 		all = append(all, m.Data)
 	}
 	return all
-}
-
-// A journal keeps the processes' log lines, for a test that fails.
-type journal struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-func (j *journal) Write(line []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.lines = append(j.lines, string(line))
-	return len(line), nil
-}
-
-func (j *journal) tail() string {
-	const most = 30
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return strings.Join(j.lines[max(0, len(j.lines)-most):], "")
-}
-
-func (j *journal) says(text string) bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.ContainsFunc(j.lines, func(line string) bool { return strings.Contains(line, text) })
-}
-
-// atOnce runs subtests side by side, however few cores there are: a run under
-// faults spends most of its time waiting for a lease or a time-out.
-func atOnce(t *testing.T, width int, names []string, test func(t *testing.T, i int)) {
-	var tests sync.WaitGroup
-	defer tests.Wait()
-	slots := make(chan struct{}, width)
-	for i, name := range names {
-		slots <- struct{}{}
-		tests.Go(func() {
-			defer func() { <-slots }()
-			t.Run(name, func(t *testing.T) { test(t, i) })
-		})
-	}
 }
