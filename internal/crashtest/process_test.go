@@ -80,14 +80,18 @@ func (p *process) fate(op faults.Op) faults.Mode {
 func (p *process) kill() {
 	p.dead.Store(true)
 	p.dialer.Cut()
+	p.cancel()
 	p.wake()
 	p.conn.Close()
-	p.cancel()
 }
 
 // sleep holds every operation until wake, and then lets each land, even one whose
 // caller has given up. That is all that a pause or a partition can do.
-func (p *process) sleep() { p.awake.CompareAndSwap(nil, new(make(chan struct{}))) }
+func (p *process) sleep() {
+	if p.awake.CompareAndSwap(nil, new(make(chan struct{}))); p.ctx.Err() != nil {
+		p.wake() // the test is waiting for it to stop
+	}
+}
 
 func (p *process) wake() {
 	if awake := p.awake.Swap(nil); awake != nil {
@@ -97,8 +101,8 @@ func (p *process) wake() {
 
 // stop is SIGTERM. It returns once the process has drained, and all that it sent has landed.
 func (p *process) stop() {
-	p.wake()
 	p.cancel()
+	p.wake()
 	p.running.Wait()
 	p.Flush()
 	_ = p.conn.Flush() // fails if the process is dead, and then nothing is on its way

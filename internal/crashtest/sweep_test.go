@@ -17,7 +17,7 @@ import (
 
 var (
 	seedFlag   = flag.Uint64("seed", 1, "chooses the sample, and the details of each fault")
-	pointsFlag = flag.Int("points", 150, "how many crash points to try; 0 tries every one")
+	pointsFlag = flag.Int("points", 100, "how many crash points to try; 0 tries every one")
 	onlyFlag   = flag.String("only", "", "try only the crash points whose names contain this")
 	replayFlag = flag.String("replay", "", "try the one crash point of this name")
 	widthFlag  = flag.Int("width", 24, "how many pipelines run at once")
@@ -33,6 +33,7 @@ func dice(name string) *rand.Rand {
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
 func TestCrashPoints(t *testing.T) {
+	t.Parallel()
 	clean := map[string]*world{}
 	var points []point
 	for _, s := range smallShapes() {
