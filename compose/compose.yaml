@@ -35,7 +35,7 @@ x-s3-client: &s3-client
 x-millrace: &millrace
   build: *build
   read_only: true
-  tmpfs: ["/tmp:mode=1777"]
+  tmpfs: ["/tmp:uid=65532,gid=65532"] # `publish -` keeps a copy of its input there
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   environment:

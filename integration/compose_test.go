@@ -51,6 +51,11 @@ func TestCompose(t *testing.T) {
 			t.Errorf("the dashboard does not show the pipeline: %s", page)
 		}
 
+		piped := `{"type":"order","user":"ann","amount":2}`
+		s.shell.Stdin = strings.NewReader(piped)
+		s.millrace("publish", "demo", "-")
+		s.shell.Stdin, s.events, s.counts["ann"] = nil, append(s.events, piped), 1
+
 		roles := []string{"writer", "finalizer", "keyed-worker"}
 		for _, role := range roles {
 			s.publish(200)
