@@ -52,7 +52,7 @@ func (a *app) serveDashboard(ctx context.Context, address string, profiles bool)
 	conn, err := service.Await(ctx, a.nats, service.NewPresence(control.Process{}))
 	if err != nil {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // stopped while NATS was away
+			return nil // stopped while NATS was away
 		}
 		return err
 	}

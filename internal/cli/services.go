@@ -97,7 +97,7 @@ func (a *app) serve(ctx context.Context, role string, only []string, fixed worke
 	conn, err := service.Await(ctx, a.nats, supervisor.Presence)
 	if err != nil {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // stopped before there was anything to drain
+			return nil // stopped before there was anything to drain
 		}
 		return err
 	}
