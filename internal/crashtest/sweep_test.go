@@ -6,6 +6,7 @@ import (
 	"hash/fnv"
 	"math"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -17,11 +18,19 @@ import (
 
 var (
 	seedFlag   = flag.Uint64("seed", 1, "chooses the sample, and the details of each fault")
-	pointsFlag = flag.Int("points", 100, "how many crash points to try; 0 tries every one")
+	pointsFlag = flag.Int("points", sampleSize(), "how many crash points to try; 0 tries every one")
 	onlyFlag   = flag.String("only", "", "try only the crash points whose names contain this")
 	replayFlag = flag.String("replay", "", "try the one crash point of this name")
 	widthFlag  = flag.Int("width", 24, "how many pipelines run at once")
 )
+
+// sampleSize is smaller under the race detector, where a run costs several times as much.
+func sampleSize() int {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 24
+	}
+	return 100
+}
 
 // dice depends on the seed and the name alone, so a replay needs nothing else.
 func dice(name string) *rand.Rand {
