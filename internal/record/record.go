@@ -143,14 +143,20 @@ func mediaType(contentType string) string {
 	return strings.ToLower(strings.TrimSpace(media))
 }
 
-// Check returns an error if the message is a pack in a format that this build
-// does not know. A reader should halt on it; Split yields it as one rejected
-// record.
+// Check returns an error if a newer Millrace published the message, as a pack
+// of a file in a format that this build does not know. A reader should halt on
+// it. Any other client's message never halts a pipeline: Split yields one with
+// such a header as a rejected record.
 func (m *Message) Check() error {
-	switch kind := m.own(headerKind); kind {
-	case "", kindJSON, kindText, kindRejected, kindEnd:
+	if m.own(headerKind) == "" || m.kind() != unknownMessage {
 		return nil
-	default:
-		return fmt.Errorf("message %d is a pack in the unknown format %s; upgrade Millrace", m.Seq, excerpt(kind))
 	}
+	if tokens := strings.SplitN(m.Subject, ".", 4); len(tokens) == 4 && tokens[0] == "millrace" && tokens[2] == "input" {
+		return fmt.Errorf("message %d is %s; upgrade Millrace", m.Seq, m.unknownFormat())
+	}
+	return nil
+}
+
+func (m *Message) unknownFormat() string {
+	return "a pack in the unknown format " + excerpt(m.own(headerKind))
 }

@@ -32,8 +32,11 @@ func (m *Message) split(yield func(Record) bool) {
 		}
 		yield(Record{Msg: m, Data: m.Data, Rejected: reason})
 	case unknownMessage:
-		yield(Record{Msg: m, Data: m.Data, Rejected: m.Check().Error()})
+		yield(Record{Msg: m, Data: m.Data, Rejected: m.unknownFormat()})
 	case endMessage:
+		if len(m.Data) > 0 {
+			yield(Record{Msg: m, Data: m.Data, Rejected: "an end marker has a body"})
+		}
 	}
 }
 

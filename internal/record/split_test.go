@@ -144,10 +144,19 @@ func TestEndMarkerHoldsNoRecord(t *testing.T) {
 }
 
 func TestNewerPackIsNotRead(t *testing.T) {
-	m := &Message{Seq: 4, Header: header("Millrace-Pack", "json/2"), Data: []byte("{}\n{}\n")}
+	m := &Message{Seq: 4, Subject: "millrace.p.input.id.hash.0", Header: header("Millrace-Pack", "json/2"), Data: []byte("{}\n{}\n")}
 	wantError(t, m.Check(), `message 4 is a pack in the unknown format "json/2"`)
 	if records := slices.Collect(Split(m)); len(records) != 1 || records[0].Rejected == "" {
 		t.Errorf("got %+v, want one rejected record", records)
+	}
+}
+
+func TestAClientsPackHeaderCostsOnlyItsOwnMessage(t *testing.T) {
+	for _, kind := range []string{"json/2", "end/1"} {
+		m := &Message{Subject: "millrace.p.in.input", Header: header("Millrace-Pack", kind), Data: []byte("{}")}
+		if records := slices.Collect(Split(m)); m.Check() != nil || len(records) != 1 || records[0].Rejected == "" {
+			t.Errorf("%s gave %v and %+v, want one rejected record", kind, m.Check(), records)
+		}
 	}
 }
 
