@@ -18,7 +18,8 @@ import (
 
 var (
 	chaosFaults = flag.Int("faults", 0, "TestChaos goes on until this many faults have struck, and each kind once")
-	chaosRest   = flag.Duration("rest", 5*time.Second, "the longest pause between two faults of one role in TestChaos")
+	chaosRest   = flag.Duration("rest", 4*time.Second, "TestChaos's longest pause between faults of one role; twice that for workers")
+	chaosCalm   = flag.Duration("calm", 8*time.Second, "TestChaos's longest pause between faults of NATS, or of the network")
 	chaosEvents = flag.Int64("events", 0, "TestChaos goes on until this many events are published")
 )
 
@@ -30,11 +31,11 @@ func TestChaos(t *testing.T) {
 	events, outputs := folder{store, "events"}, folder{store, "outputs"}
 	user := proctest.NewShell(t, store.Env()...).With("NATS_URL=" + cluster.URL())
 	user.Run("millrace", "create", "events", "--replicas", "3",
-		"--to", events.url(), "--destination", "region={region}", "--compression", "gzip", "--file-size", "16MiB",
+		"--to", events.url(), "--destination", "region={region}", "--compression", "gzip", "--file-size", "16MiB", "--bundle-size", "4MiB",
 		"--time", "time", "--window", window.String(), "--lateness", lateness.String(),
 		"--key", "key", "--handler", "tally", "--key-groups", "8", "--commit-interval", (*window / 10).String())
 	user.Run("millrace", "create", "outputs", "--replicas", "3", "--from", "events",
-		"--to", outputs.url(), "--shards", "2", "--window", window.String())
+		"--to", outputs.url(), "--shards", "2", "--bundle-size", "4MiB", "--window", window.String())
 
 	toNATS, toStore := newNetwork(t), newNetwork(t)
 	var servers []string
@@ -55,20 +56,19 @@ func TestChaos(t *testing.T) {
 		return events.has("_millrace/manifests/") && outputs.has("_millrace/manifests/")
 	})
 
-	rest := *chaosRest
 	start := time.Now()
 	counts := storm(t, func(faults int) bool { return faults >= *chaosFaults && load.events.Load() >= *chaosEvents },
-		writers.lane(rest), finalizers.lane(rest), workers.lane(rest),
-		lane{2 * rest, slices.Concat(toNATS.faults("NATS"), toStore.faults("MinIO"))},
-		lane{2 * rest, clusterFaults(t, cluster)})
+		writers.lane(*chaosRest), finalizers.lane(*chaosRest), workers.lane(2**chaosRest),
+		lane{*chaosCalm, slices.Concat(toNATS.faults("NATS"), toStore.faults("MinIO"))},
+		lane{*chaosCalm, clusterFaults(t, cluster)})
 	stopLoad()
 	total, calm := 0, time.Now()
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		t.Logf("%4d times: %s", counts[name], name)
 		total += counts[name]
 	}
-	t.Logf("%d faults over %d events in %s; by then %d and %d commits", total, load.events.Load(),
-		calm.Sub(start).Round(time.Second), commits(events), commits(outputs))
+	t.Logf("%d faults over %d events in %s; by then %d events and %d outputs were in committed files", total, load.events.Load(),
+		calm.Sub(start).Round(time.Second), committedRecords(t, events), committedRecords(t, outputs))
 
 	finish(user, "events")
 	finish(user, "outputs")
