@@ -41,7 +41,8 @@ func detect(h head, name string, opt Options) (Format, *table, error) {
 		return format, nil, nil
 	}
 	namedJSON := ext == ".json" || ext == ".jsonl" || ext == ".ndjson"
-	if ext != ".log" {
+	// Lines of JSON arrays have commas in the right places, too.
+	if first, _, _ := bytes.Cut(bytes.TrimSpace(h.data), []byte{'\n'}); ext != ".log" && !json.Valid(first) {
 		t, err := guessTable(h)
 		if t != nil {
 			t.guessed = true
@@ -93,6 +94,10 @@ func looksBinary(b []byte) bool {
 // jsonFormat returns JSONLines or JSON if the head is one of them, or else "".
 func jsonFormat(h head) Format {
 	start := bytes.TrimLeft(h.data, " \t\r\n\x1e")
+	for startsComment(start) {
+		_, start, _ = bytes.Cut(start, []byte{'\n'})
+		start = bytes.TrimLeft(start, " \t\r\n")
+	}
 	var total, objects, opened, joined int
 	for line := range bytes.Lines(h.lines()) {
 		if blank(line) {
@@ -133,6 +138,12 @@ func longLineFormat(start []byte) Format {
 		return JSON
 	}
 	return JSONLines
+}
+
+// startsComment reports a line that people put around JSON: a comment, or a
+// Markdown fence.
+func startsComment(b []byte) bool {
+	return bytes.HasPrefix(b, []byte("#")) || bytes.HasPrefix(b, []byte("//")) || bytes.HasPrefix(b, []byte("/*")) || bytes.HasPrefix(b, []byte("```"))
 }
 
 // startsObject tells JSON from text such as "{main} started".

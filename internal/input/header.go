@@ -35,9 +35,9 @@ func findHeader(rows []row) (int, error) {
 		typed := hasValueColumn(rows[i+1:]) && !slices.ContainsFunc(rows[i+1:], func(r row) bool { return filled(r.cells) >= width && allNames(r.cells) })
 		sentence := !mostlyNames(first.cells) && mostlyNames(r.cells) || bytes.Contains(first.raw, []byte(", ")) && !bytes.Contains(r.raw, []byte(", "))
 		switch {
-		case (narrower || sparse) && (typed || r.afterGap), typed && r.afterGap, narrower && sentence:
+		case (narrower || sparse) && (typed || r.afterGap), typed && r.afterGap, sentence && (narrower || bytes.HasPrefix(first.raw, []byte("# "))):
 			return i, nil
-		case narrower:
+		case narrower, sentence && typed:
 			return i, refuse("the header could be line %d or line %d: %s", first.line, r.line, headerAdvice)
 		}
 		break

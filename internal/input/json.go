@@ -2,6 +2,7 @@ package input
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -127,6 +128,11 @@ func (p *jsonParser) skipSpace(stop int64) bool {
 // value consumes the value that starts at the first unread byte.
 func (p *jsonParser) value() (Record, error) {
 	in := p.in
+	if in.unread[0] != '{' && !p.inArray && startsComment(in.peek(3)) {
+		rec, err := in.takeLine()
+		rec.Rejected = cmp.Or(rec.Rejected, "invalid JSON: a comment or a fence is not a record")
+		return rec, err
+	}
 	p.scan.reset()
 	size, state := p.scan.feed(in.unread)
 	for state == unfinished {

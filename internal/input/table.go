@@ -113,10 +113,11 @@ func bestTable(h head, delimiter byte, headerLine int) (*table, error) {
 
 func (t *table) width() int { return len(t.header) + len(t.names) }
 
-// compare ranks two readings of one input. Tabs are rarely part of a cell.
+// compare ranks two readings of one input. Tabs are rarely part of a cell. More
+// columns prove nothing: decimal commas give more than the semicolons do.
 func (t *table) compare(u *table) int {
 	rank := func(t *table) []int {
-		r := []int{t.matches + t.extraLines, 0, 0, -len(t.titles), t.width()}
+		r := []int{t.matches + t.extraLines, 0, 0, -len(t.titles)}
 		if t.doubt == nil {
 			r[1] = 1
 		}
