@@ -1,9 +1,11 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/internal/aggregate"
 	"github.com/millrace/millrace/internal/limit"
@@ -31,16 +33,14 @@ func (in *Inputs) Check(ctx context.Context, s spec.Spec) error {
 	}
 	var doubts []string
 	for _, f := range in.files {
-		doubt, err := f.check(ctx, s, all, slices.Concat(needed, wanted))
+		own, err := f.check(ctx, s, all, slices.Concat(needed, wanted))
 		if err == nil {
 			_, err = f.numberStyles(ctx, numbers)
 		}
 		if err != nil {
 			return f.failed(err)
 		}
-		if doubt != "" {
-			doubts = append(doubts, doubt)
-		}
+		doubts = append(doubts, own...)
 	}
 	if err := all.Err(); err != nil {
 		return refuse("the first records have %w", err)
@@ -70,52 +70,63 @@ func fieldsOf(s spec.Spec) (needed, wanted []string, err error) {
 }
 
 // check adds the file's first records to the survey of all files, and says which
-// of the fields this one lacks.
-func (f *file) check(ctx context.Context, s spec.Spec, all *record.Survey, fields []string) (doubt string, err error) {
+// of the fields this one lacks, and whether its times are in doubt.
+func (f *file) check(ctx context.Context, s spec.Spec, all *record.Survey, fields []string) (doubts []string, err error) {
 	records, err := f.first(ctx, limit.InputSample, nil)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	own, err := record.NewSurvey(fields...)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	for i := 0; i < len(records) && !own.Complete(); i++ {
 		own.Add(&records[i])
 		all.Add(&records[i])
 	}
 	if lacks := own.Err(); lacks != nil {
-		doubt = fmt.Sprintf("the first records of %s have %v", f.name, lacks)
+		doubts = append(doubts, fmt.Sprintf("the first records of %s have %v", f.name, lacks))
 	}
-	return doubt, checkTimes(s, records)
+	early, err := checkTimes(s, records)
+	if early {
+		doubts = append(doubts, fmt.Sprintf("the first times in `%s` of %s all fall on 1970-01-01: a small number is read as epoch seconds, "+
+			"not as a year or a spreadsheet's day number; if that is right, give --time-format unix", s.Time, f.name))
+	}
+	return doubts, err
 }
 
 // checkTimes refuses times of which not one can be read. A few bad ones among
-// good ones are for the dead letters.
-func checkTimes(s spec.Spec, records []record.Record) error {
+// good ones are for the dead letters. It reports whether all were guessed to lie
+// on the first day of the epoch.
+func checkTimes(s spec.Spec, records []record.Record) (early bool, err error) {
 	if s.Time == "" {
-		return nil
+		return false, nil
 	}
 	scanner, err := record.NewScanner(s.Time)
 	if err != nil {
-		return err
+		return false, err
 	}
 	parser, err := record.NewTimeParser(s.TimeFormat, s.Timezone)
 	if err != nil {
-		return err
+		return false, err
 	}
 	var first error
 	for i := range records {
 		if scanner.Scan(&records[i]) != nil || scanner.Value(0).Absent() {
 			continue
 		}
-		_, err := parser.Parse(scanner.Value(0))
-		if err == nil {
-			return nil
-		}
-		if _, line := records[i].Place(); first == nil {
-			first = refuse("line %d: time field `%s`: %w", line, s.Time, err)
+		t, err := parser.Parse(scanner.Value(0))
+		switch _, line := records[i].Place(); {
+		case err != nil:
+			first = cmp.Or(first, refuse("line %d: time field `%s`: %w", line, s.Time, err))
+		case s.TimeFormat == "" && t.UTC().Format(time.DateOnly) == "1970-01-01":
+			early = true
+		default:
+			return false, nil
 		}
 	}
-	return first
+	if early {
+		return true, nil
+	}
+	return false, first
 }

@@ -145,9 +145,25 @@ func TestCheck(t *testing.T) {
 	}
 }
 
+func TestCheckDoubtsSmallEpochTimes(t *testing.T) {
+	write(t, "serial.csv", "id,at\n1,46085.5\n2,46086\n", "epoch.csv", "id,at\n1,0\n2,1772619330\n")
+	for _, c := range []struct {
+		file, format string
+		notes        int
+	}{{"serial.csv", "", 1}, {"serial.csv", "unix", 0}, {"epoch.csv", "", 0}} {
+		in := open(t, ingest.Options{}, c.file)
+		if err := in.Check(t.Context(), normalized(t, spec.Spec{Time: "at", TimeFormat: c.format, Destination: "%Y"})); err != nil {
+			t.Fatal(err)
+		}
+		if notes := in.Notes(); len(notes) != c.notes || c.notes > 0 && !strings.Contains(notes[0], "1970-01-01") {
+			t.Errorf("%+v: got notes %q", c, notes)
+		}
+	}
+}
+
 func TestPreview(t *testing.T) {
 	late := strings.Repeat("42;2026-04-03;1\n", 3000) + "42;2026-04-03;0,5\n"
-	write(t, "a.csv", "Sales\nid;at;amount\n42;2026-04-03 10:30:00;1.234\n42;soon;1\n"+late)
+	write(t, "a.csv", "Sales\nid;at;amount\n42;2026-04-03 10:30:00;1.234\n42;soon;1\n42;2026-04-03;much\n"+late)
 	s := spec.Spec{To: t.TempDir(), Time: "at", Destination: "dt=%Y-%m-%d", Key: "id", Aggregate: "sum(amount)"}
 	preview, err := open(t, ingest.Options{}, "a.csv").Preview(t.Context(), normalized(t, s))
 	if err != nil {
@@ -162,6 +178,7 @@ func TestPreview(t *testing.T) {
 		"amount: numbers with a decimal comma",
 		"3 42 13 2026-04-03T10:30:00Z amount=1234 dt=2026-04-03/part-00000-of-00001.jsonl",
 		"dead letter: time field `at`",
+		"dead letter: field `amount`",
 	} {
 		if !strings.Contains(strings.Join(strings.Fields(text.String()), " "), want) {
 			t.Errorf("the preview lacks %q:\n%s", want, &text)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/commit"
@@ -91,7 +92,7 @@ func newPreviewer(s spec.Spec) (p *previewer, err error) {
 		return nil, err
 	}
 	for _, name := range p.numbers.names {
-		paths = append(paths, "field:"+name)
+		paths = append(paths, memberPath(name))
 	}
 	for i, field := range paths {
 		p.index[field] = i
@@ -114,6 +115,14 @@ func newPreviewer(s spec.Spec) (p *previewer, err error) {
 	}
 	p.scanner, err = record.NewScanner(paths...)
 	return p, err
+}
+
+// memberPath is the path of a record's member, in the form that reasons show.
+func memberPath(name string) string {
+	if strings.Contains(name, ":") {
+		return "field:" + name
+	}
+	return name
 }
 
 func (p *previewer) input(ctx context.Context, f *file) (InputPreview, error) {
@@ -191,7 +200,7 @@ func (p *previewer) place(shown *RecordPreview) (err error) {
 
 func (p *previewer) readNumbers(shown *RecordPreview) error {
 	for _, name := range p.numbers.names {
-		number, err := p.scanner.Number(p.index["field:"+name])
+		number, err := p.scanner.Number(p.index[memberPath(name)])
 		if err != nil {
 			return err
 		}
