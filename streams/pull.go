@@ -29,6 +29,8 @@ type consumer struct {
 	sub      *nats.Subscription
 	inbox    chan *nats.Msg
 	maxBytes int
+	// The sequences after at, up to to, are all that it may still be asked for.
+	at, to uint64
 
 	delivered       uint64
 	messages, bytes int // left in the open request
@@ -49,7 +51,7 @@ func (c *consumer) overdue() bool {
 	return !c.owing.IsZero() && time.Since(c.owing) > pullSilence && len(c.inbox) == 0
 }
 
-func (s *Stream) consume(ctx context.Context, from uint64, subjects []string) (*consumer, error) {
+func (s *Stream) consume(ctx context.Context, from, to uint64, subjects []string) (*consumer, error) {
 	config := jetstream.ConsumerConfig{
 		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
@@ -70,7 +72,7 @@ func (s *Stream) consume(ctx context.Context, from uint64, subjects []string) (*
 	conn := s.js.Conn()
 	c := &consumer{
 		stream: s, name: config.Name, inbox: make(chan *nats.Msg, pullMessages+8),
-		maxBytes: max(pullBytes, int(conn.MaxPayload())+64<<10),
+		maxBytes: max(pullBytes, int(conn.MaxPayload())+64<<10), at: from - 1, to: to,
 	}
 	if c.sub, err = conn.ChanSubscribe(conn.NewInbox(), c.inbox); err != nil {
 		return nil, fmt.Errorf("opening a reader on stream %s: %w", s.name, err)
@@ -81,7 +83,10 @@ func (s *Stream) consume(ctx context.Context, from uint64, subjects []string) (*
 
 // pull opens a request. One that is lost shows as silence.
 func (c *consumer) pull() {
-	c.messages, c.bytes = pullMessages, c.maxBytes
+	if c.at >= c.to {
+		return
+	}
+	c.messages, c.bytes = int(min(pullMessages, c.to-c.at)), c.maxBytes
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, c.messages, c.bytes, pullExpiry)
 	_ = c.stream.js.Conn().PublishRequest(c.stream.apiSubject("CONSUMER.MSG.NEXT."+c.stream.name+"."+c.name), c.sub.Subject, request)
 }
@@ -112,7 +117,7 @@ func (c *consumer) drain(first *nats.Msg, into []Message) ([]Message, bool) {
 				return into, false
 			}
 			into = append(into, Message{seq, m.Subject, m.Header, time.Unix(0, int64(stamp)).UTC(), m.Data})
-			c.messages, c.owing = c.messages-1, time.Time{}
+			c.at, c.messages, c.owing = seq, c.messages-1, time.Time{}
 			if c.bytes -= m.Size(); c.messages == 0 || c.bytes <= 0 {
 				c.pull()
 				return into, true

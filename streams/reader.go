@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -116,7 +117,7 @@ func (r *Reader) follow(ctx context.Context) error {
 	if r.through >= r.to.Load() {
 		return io.EOF
 	}
-	c, err := r.stream.consume(ctx, r.through+1, r.what.Subjects)
+	c, err := r.stream.consume(ctx, r.through+1, cmp.Or(r.what.To, math.MaxUint64), r.what.Subjects)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,9 @@
 package streams
 
 import (
+	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -213,15 +215,28 @@ func (s *Stream) call(ctx context.Context, verb string, req apiRequest) (*apiRep
 		if err != nil {
 			return nil, err
 		}
-		var reply apiReply
-		if err := json.Unmarshal(m.Data, &reply); err != nil {
-			return nil, err
-		}
-		if reply.Error != nil {
+		reply, err := decodeReply(m.Data)
+		if err == nil && reply.Error != nil {
 			return nil, reply.Error
 		}
-		return &reply, nil
+		return reply, err
 	})
+}
+
+// decodeReply keeps a message's data from the JSON decoder, which is many times
+// slower over it than base64 alone. No string can hold the member's bare quotes.
+func decodeReply(body []byte) (reply *apiReply, err error) {
+	reply = &apiReply{}
+	before, rest, _ := bytes.Cut(body, []byte(`,"data":"`))
+	data, after, found := bytes.Cut(rest, []byte(`"`))
+	if !found || bytes.IndexByte(data, '\\') >= 0 {
+		return reply, json.Unmarshal(body, reply)
+	}
+	if err := json.Unmarshal(slices.Concat(before, after), reply); err != nil {
+		return nil, err
+	}
+	reply.Message.Data, err = base64.StdEncoding.AppendDecode(nil, data)
+	return reply, err
 }
 
 func (s *Stream) apiSubject(tail string) string {
