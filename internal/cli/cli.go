@@ -91,6 +91,7 @@ func (a *app) execute(root *cobra.Command) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal kills
+	service.LimitMemory()
 
 	root.Version, root.SilenceErrors, root.SilenceUsage = version(), true, true
 	logs := addLogFlags(root.PersistentFlags())
