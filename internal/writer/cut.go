@@ -19,6 +19,8 @@ const (
 	busyPoll, idlePoll = 20 * time.Millisecond, 5 * time.Second
 	// idleCut is the longest time between the empty bundles of an idle continuous pipeline.
 	idleCut = time.Minute
+	// inTransit allows for an event's way from its publisher to the source.
+	inTransit = 500 * time.Millisecond
 	// lossConfirmed outlasts a new leader's catching up.
 	lossConfirmed = 5 * time.Second
 )
@@ -185,10 +187,17 @@ func (c *cutter) dueAt() time.Time {
 		return c.sampling.Add(interval) // one or two records are a poor sample
 	}
 	if c.last > c.previous.Source.Last {
-		return c.cutAt.Add(interval)
+		return c.cutAt.Add(min(interval, c.untilClosing()))
 	}
 	idle := c.cutAt.Sub(c.grewAt) - (c.spec.Window + c.spec.Lateness + 3*interval)
 	return c.cutAt.Add(max(interval, min(idle/4, idleCut)))
+}
+
+// untilClosing is the time from the previous cut until events that keep up with
+// the clock will have closed another window, whose files need a cut to commit.
+func (c *cutter) untilClosing() time.Duration {
+	watermark := c.cutAt.Add(-c.spec.Lateness - inTransit)
+	return commit.MillisOf(watermark).WindowStart(c.spec.Window).Time().Add(c.spec.Window).Sub(watermark)
 }
 
 // pause is how long to wait before looking at the source again.

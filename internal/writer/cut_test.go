@@ -171,3 +171,18 @@ func TestSourceThatShrankIsLost(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestACutFollowsSoonAfterEachWindowCloses(t *testing.T) {
+	s := spec.Spec{BundleSize: 1 << 20, Window: time.Minute, Lateness: 3 * time.Second, BundleInterval: 10 * time.Second}
+	c := cutterOver(s, repeat(10_000, 10))
+	var cuts []time.Duration
+	for now, last := epoch, 1; now.Sub(epoch) < 70*time.Second; now, last = now.Add(c.pause(now)), last+1 {
+		for range cutsDue(c, control.State{}, last, now) {
+			cuts = append(cuts, now.Sub(epoch))
+		}
+	}
+	closing := s.Window + s.Lateness + inTransit
+	if len(cuts) != 7 || cuts[6] != closing {
+		t.Errorf("a window closes at %s, and the cuts came at %s", closing, cuts)
+	}
+}
