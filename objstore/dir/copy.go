@@ -20,20 +20,32 @@ func (s *Store) Copy(ctx context.Context, copies []objstore.Copy) error {
 	for i, c := range copies {
 		keys[i] = c.To
 	}
+	runs := inRuns(copies, func(a, b objstore.Copy) bool {
+		return s.linkable(a) && s.linkable(b) && sameFolder(a.To, b.To) && sameFolder(a.From[0].Key, b.From[0].Key)
+	})
 	return s.change(keys, func(root *os.Root) error {
-		return shared.Each(ctx, len(copies), workers, func(ctx context.Context, i int) error {
-			return shared.Wrap("copy to", copies[i].To, s.copy(ctx, root, copies[i]))
+		return shared.Each(ctx, len(runs), workers, func(ctx context.Context, i int) error {
+			for left := runs[i]; len(left) > 0; {
+				if err := s.copy(ctx, root, left[0]); err != nil { // the first makes the folder
+					return shared.Wrap("copy to", left[0].To, err)
+				}
+				if left = left[1:]; len(left) > 0 {
+					left = linkRun(root, left)
+				}
+			}
+			return nil
 		})
 	})
 }
 
+func (s *Store) linkable(c objstore.Copy) bool { return len(c.From) == 1 && !s.options.NoHardLinks }
+
 func (s *Store) copy(ctx context.Context, root *os.Root, c objstore.Copy) error {
 	var err error
-	linkable := len(c.From) == 1 && !s.options.NoHardLinks
-	if linkable {
+	if s.linkable(c) {
 		err = link(root, c.From[0], c.To)
 	}
-	if !linkable || cannotLink(err) {
+	if !s.linkable(c) || cannotLink(err) {
 		body := shared.Join(ctx, s, c.From)
 		defer body.Close()
 		err = s.write(root, c.To, body, (*staged).create)

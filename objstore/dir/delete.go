@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -17,19 +18,34 @@ func (s *Store) Delete(ctx context.Context, keys []string) error {
 		return err
 	}
 	return s.remove(keys, func(root *os.Root) error {
-		refused := make([]error, len(keys))
-		err := shared.Each(ctx, len(keys), workers, func(_ context.Context, i int) error {
-			// A folder that is not empty gives ErrExist; it is no object, so the key is missing.
-			if err := root.Remove(keys[i]); !absent(err) && !errors.Is(err, fs.ErrExist) {
-				refused[i] = shared.Wrap("delete", keys[i], err)
-			}
+		runs := inRuns(keys, sameFolder)
+		refused := make([][]error, len(runs))
+		err := shared.Each(ctx, len(runs), workers, func(_ context.Context, i int) error {
+			refused[i] = deleteRun(root, runs[i])
 			return nil
 		})
 		if err != nil {
 			return err
 		}
-		return shared.Refusals(slices.DeleteFunc(refused, func(err error) bool { return err == nil }), len(keys))
+		return shared.Refusals(slices.Concat(refused...), len(keys))
 	})
+}
+
+// deleteRun removes keys of one folder, and returns an error for each that stays.
+func deleteRun(root *os.Root, keys []string) (refused []error) {
+	remove := root.Remove
+	// The dot keeps a pipe that has the folder's name from being opened, which would block.
+	if folder, err := root.OpenRoot(path.Dir(keys[0]) + "/."); err == nil {
+		defer folder.Close()
+		remove = func(key string) error { return folder.Remove(path.Base(key)) }
+	}
+	for _, key := range keys {
+		// A folder that is not empty gives ErrExist; it is no object, so the key is missing.
+		if err := remove(key); err != nil && !absent(err) && !errors.Is(err, fs.ErrExist) {
+			refused = append(refused, shared.Wrap("delete", key, err))
+		}
+	}
+	return refused
 }
 
 // Sweep implements objstore.Store.

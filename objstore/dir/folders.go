@@ -22,6 +22,9 @@ import (
 // found it empty and removed it.
 const folderTries = 100
 
+// longestRun is how many files a worker takes at a time.
+const longestRun = 256
+
 // change runs fn, which changes keys, and then makes the change durable.
 func (s *Store) change(keys []string, fn func(*os.Root) error) error {
 	root, err := os.OpenRoot(s.path)
@@ -80,6 +83,26 @@ func fileOnTheWay(root *os.Root, key string) (string, bool) {
 		}
 	}
 	return "", false
+}
+
+// inRuns cuts a batch into runs of neighbours that are alike, so that the way to
+// a folder is walked once for many files. Every worker still gets a share.
+func inRuns[T any](items []T, alike func(a, b T) bool) (runs [][]T) {
+	longest := min(len(items)/workers, longestRun)
+	for len(items) > 0 {
+		n := 1
+		for n < min(len(items), longest) && alike(items[0], items[n]) {
+			n++
+		}
+		runs, items = append(runs, items[:n]), items[n:]
+	}
+	return runs
+}
+
+func sameFolder(a, b string) bool {
+	folderA, _ := path.Split(a)
+	folderB, _ := path.Split(b)
+	return folderA == folderB
 }
 
 // ancestors returns the folders on the way to keys, "." among them.
