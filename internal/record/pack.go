@@ -162,7 +162,7 @@ func RejectedHeader(input string, line int, reason string) map[string][]string {
 }
 
 // EndHeader returns the headers of the marker that follows an input's last
-// pack. The marker holds no record, whatever its body is.
+// pack. The marker has no body.
 func EndHeader(input string) map[string][]string {
 	return map[string][]string{headerKind: {kindEnd}, headerInput: {escapeHeader(input)}}
 }

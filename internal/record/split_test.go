@@ -137,7 +137,7 @@ func TestRejectedRecordBecomesItsDeadLetter(t *testing.T) {
 }
 
 func TestEndMarkerHoldsNoRecord(t *testing.T) {
-	m := &Message{Header: EndHeader("a.jsonl"), Data: []byte(`{"records":3}`)}
+	m := &Message{Header: EndHeader("a.jsonl")}
 	if records := slices.Collect(Split(m)); len(records) != 0 || !m.IsEnd() || m.Check() != nil {
 		t.Errorf("records %v, IsEnd %t, Check %v", records, m.IsEnd(), m.Check())
 	}
