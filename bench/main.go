@@ -65,6 +65,7 @@ func main() {
 	flag.StringVar(&s.work, "dir", os.TempDir(), "`directory` for data, on the disk that is to be measured")
 	flag.StringVar(&s.profiles, "profiles", "", "write CPU and heap profiles of the measured Millrace processes to this `directory`")
 	flag.StringVar(&s.millrace, "millrace", "", "measure this `binary` (default: build ./cmd/millrace)")
+	flag.StringVar(&s.nats, "nats", "", "the nats-server `binary` (default: build that of go.mod)")
 	flag.StringVar(&s.minio, "minio", "minio", "MinIO's `binary`")
 	flag.StringVar(&s.bento, "bento", "", "Bento's `binary` (default: absent)")
 	flag.StringVar(&s.flink, "flink", "", "Flink's home, or the conda `prefix` that holds it (default: absent)")
