@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 )
 
 // Log is a fenced log: a subject to which one owner at a time appends entries
@@ -62,6 +61,10 @@ func (l *Log) Snapshot(ctx context.Context, position Position, data []byte) erro
 	if err := l.append(ctx, kindSnapshot, position, data); err != nil {
 		return err
 	}
+	return l.compact(ctx)
+}
+
+func (l *Log) compact(ctx context.Context) error {
 	return l.fence.stream.Purge(ctx, l.fence.subject, l.head.Base)
 }
 
@@ -99,72 +102,4 @@ func (l *Log) append(ctx context.Context, kind string, position Position, data [
 		l.head = f
 	}
 	return nil
-}
-
-// Replay calls apply with each entry from the last snapshot on. An unclaimed
-// Log reads up to the present end; if the owner compacts meanwhile it goes on
-// from the newer snapshot, so apply must let a snapshot replace all before it.
-func (l *Log) Replay(ctx context.Context, apply func(Entry) error) error {
-	if !l.claimed {
-		if _, err := l.Peek(ctx); err != nil {
-			return err
-		}
-	}
-	for l.fence.last != 0 {
-		whole, err := l.replay(ctx, apply)
-		if whole || err != nil {
-			return err
-		}
-		base, last, claimed := l.head.Base, l.fence.last, l.claimed
-		switch _, err := l.Peek(ctx); {
-		case err != nil:
-			return err
-		case l.head.Base <= base:
-			return &DamageError{l.fence.stream.name, l.fence.subject, last, "earlier messages of its log are missing"}
-		case claimed:
-			return fmt.Errorf("replaying %s: %w", l.fence.subject, ErrFenced)
-		}
-	}
-	return nil
-}
-
-// replay reports whether it found an unbroken chain from the base to the head.
-func (l *Log) replay(ctx context.Context, apply func(Entry) error) (whole bool, err error) {
-	if l.head.Kind == kindClaim && l.head.Base == l.fence.last {
-		return true, nil // a new log: spare the server a consumer
-	}
-	stream := l.fence.stream
-	reader := stream.Read(ctx, Range{
-		From: l.head.Base, To: l.fence.last, Subjects: []string{l.fence.subject},
-		OnGap: func(*GapError) {}, // the chain shows exactly what is missing
-	})
-	defer reader.Close()
-	entries := stream.Assembler()
-	var prev uint64
-	for {
-		batch, err := reader.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return prev == l.fence.last, nil
-		} else if err != nil {
-			return false, err
-		}
-		for i := range batch.Messages {
-			m := &batch.Messages[i]
-			f, err := readFrame(stream.name, m)
-			if err != nil {
-				return false, err
-			}
-			if m.Seq != l.head.Base && (prev == 0 || f.Prev != prev) {
-				return false, nil
-			}
-			prev = m.Seq
-			entry, complete, err := entries.add(m, f)
-			if complete {
-				err = apply(entry)
-			}
-			if err != nil {
-				return false, err
-			}
-		}
-	}
 }

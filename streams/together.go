@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 )
 
 // A server that syncs every write syncs an atomic batch once, but it stages the
@@ -18,6 +20,9 @@ const (
 	togetherSize  = 64 << 10
 	togetherBytes = 4 << 20
 )
+
+// logsAtOnce is how many logs are read or claimed at once, where each takes a request.
+const logsAtOnce = 64
 
 // A Run is messages to append to one fence, whose subject has no wildcard.
 type Run struct {
@@ -109,7 +114,7 @@ type Append struct {
 	Data     []byte
 	Snapshot bool
 
-	landed bool
+	claim, landed bool
 }
 
 // TryAppends is TryTogether for different logs of this stream. Call Finish on
@@ -121,12 +126,17 @@ func (s *Stream) TryAppends(ctx context.Context, appends []*Append) {
 	runs, frames := make([]*Run, len(appends)), make([]frame, len(appends))
 	for i, a := range appends {
 		runs[i] = &Run{Fence: a.Log.fence}
-		if !a.Log.claimed || a.Snapshot || len(a.Data) > min(togetherSize, s.MaxData()) {
+		if !a.Log.claimed || len(a.Data) > min(togetherSize, s.MaxData()) {
 			continue
 		}
 		f := a.Log.head
 		f.Counter++
 		f.Kind, f.Part, f.Parts, f.Prev, f.Position = kindData, 0, 1, a.Log.fence.last, a.Position
+		if a.claim {
+			f.Kind = kindClaim
+		} else if a.Snapshot {
+			f.Kind, f.Base = kindSnapshot, 0
+		}
 		if m, err := f.message(a.Data); err == nil {
 			runs[i].Messages, frames[i] = []Message{m}, f
 		}
@@ -135,6 +145,7 @@ func (s *Stream) TryAppends(ctx context.Context, appends []*Append) {
 	for i, a := range appends {
 		if a.landed = runs[i].Landed > 0; a.landed {
 			a.Log.head = frames[i]
+			a.Log.head.Base = cmp.Or(frames[i].Base, a.Log.fence.last)
 		}
 	}
 }
@@ -142,10 +153,67 @@ func (s *Stream) TryAppends(ctx context.Context, appends []*Append) {
 // Finish is Log.Append or Log.Snapshot, unless TryAppends has landed the entry.
 func (a *Append) Finish(ctx context.Context) error {
 	switch {
+	case a.landed && a.Snapshot:
+		return a.Log.compact(ctx)
 	case a.landed:
 		return nil
 	case a.Snapshot:
 		return a.Log.Snapshot(ctx, a.Position, a.Data)
 	}
 	return a.Log.Append(ctx, a.Position, a.Data)
+}
+
+// ClaimAll is Log.Claim for different logs of this stream.
+func (s *Stream) ClaimAll(ctx context.Context, logs []*Log, owner string) error {
+	unclaimed := logs
+	if len(logs) >= leastTogether {
+		if err := s.peekAll(ctx, logs); err != nil {
+			return err
+		}
+		claims := make([]*Append, len(logs))
+		for i, l := range logs {
+			l.claimed, l.head.Owner = true, owner
+			claims[i] = &Append{Log: l, Position: l.Position(), claim: true}
+		}
+		s.TryAppends(ctx, claims)
+		unclaimed = nil
+		for _, c := range claims {
+			if c.Log.claimed = c.landed; !c.landed {
+				unclaimed = append(unclaimed, c.Log)
+			}
+		}
+	}
+	return eachLog(ctx, unclaimed, func(ctx context.Context, l *Log) error {
+		_, err := l.Claim(ctx, owner)
+		return err
+	})
+}
+
+// peekAll is Log.Peek for different logs of this stream.
+func (s *Stream) peekAll(ctx context.Context, logs []*Log) error {
+	if len(logs) >= leastTogether {
+		info, err := s.Info(ctx)
+		if err != nil {
+			return err
+		}
+		if info.State.LastSeq == 0 {
+			for _, l := range logs {
+				l.claimed, l.head, l.fence.last, l.fence.synced = false, frame{}, 0, true
+			}
+			return nil
+		}
+	}
+	return eachLog(ctx, logs, func(ctx context.Context, l *Log) error {
+		_, err := l.Peek(ctx)
+		return err
+	})
+}
+
+func eachLog(ctx context.Context, logs []*Log, do func(context.Context, *Log) error) error {
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.SetLimit(logsAtOnce)
+	for _, l := range logs {
+		tasks.Go(func() error { return do(ctx, l) })
+	}
+	return tasks.Wait()
 }

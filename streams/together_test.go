@@ -20,9 +20,8 @@ func appendRounds(t *testing.T, f *fixture, between func()) (errs []error, batch
 	logs := make([]*Log, leastTogether+4)
 	for i := range logs {
 		logs[i] = f.Log(f.subject(strconv.Itoa(i)))
-		_, err := logs[i].Claim(t.Context(), "owner")
-		check(t, err)
 	}
+	check(t, f.ClaimAll(t.Context(), logs, "owner"))
 	for round := range uint64(2) {
 		var appends []*Append
 		for _, log := range logs {
@@ -75,6 +74,38 @@ func TestTogether(t *testing.T) {
 				t.Errorf("the log that was taken over gives %v", errs[3])
 			}
 			check(t, errors.Join(slices.Delete(errs, 3, 4)...))
+		},
+		"logs are taken over and replayed together": func(t *testing.T, f *fixture) {
+			f.allowBatches()
+			open := func(n int) (logs []*Log) {
+				for i := range n {
+					logs = append(logs, f.Log(f.subject(strconv.Itoa(i))))
+				}
+				return logs
+			}
+			old := open(3 * leastTogether)
+			check(t, f.ClaimAll(t.Context(), old, "old"))
+			for _, data := range []string{"a", "b", "c"} {
+				var appends []*Append
+				for i, log := range old {
+					appends = append(appends, &Append{Log: log, Data: []byte(data), Snapshot: data == "b" && i%2 == 1})
+				}
+				f.TryAppends(t.Context(), appends)
+				for _, a := range appends {
+					check(t, a.Finish(t.Context()))
+				}
+			}
+			for _, n := range []int{leastTogether, len(old)} { // with filters, and without
+				logs, got := open(n), make([]string, n)
+				check(t, f.ClaimAll(t.Context(), logs, "new"))
+				check(t, f.ReplayAll(t.Context(), logs, func(i int, e Entry) error { got[i] += string(e.Data); return nil }))
+				if want := slices.Repeat([]string{"abc", "bc"}, n/2); !slices.Equal(got, want) {
+					t.Errorf("the logs hold %q, want %q", got, want)
+				}
+				if err := old[n-1].Append(t.Context(), Position{}, nil); !errors.Is(err, ErrFenced) {
+					t.Errorf("the former owner's append gives %v", err)
+				}
+			}
 		},
 		"a lost reply doubles nothing": func(t *testing.T, f *fixture) {
 			f.allowBatches()

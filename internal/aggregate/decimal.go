@@ -89,6 +89,18 @@ func (d decimal) toBig() *apd.Decimal {
 	return apd.New(d.units, -int32(d.scale))
 }
 
+// float rounds, and gives NaN for null.
+func (d decimal) float() float64 {
+	switch {
+	case !d.valid:
+		return math.NaN()
+	case d.big == nil:
+		return float64(d.units) / math.Pow10(int(d.scale))
+	}
+	f, _ := d.big.Float64() // beyond the range it is infinite
+	return f
+}
+
 // scaleUp multiplies by 10^places, unless that overflows.
 func scaleUp(units int64, places uint8) (int64, bool) {
 	factor := int64(1)

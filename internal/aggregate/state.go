@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/millrace/millrace/internal/limit"
@@ -107,6 +108,24 @@ func (l *List) Update(dst, state, operands []byte) ([]byte, error) {
 		return nil, ErrDamaged
 	}
 	return dst, nil
+}
+
+// Rank returns about the value of a state's first aggregate, or NaN if that is no number.
+func (l *List) Rank(state []byte) float64 {
+	r := varint.NewReader(state)
+	switch l.terms[0].function {
+	case countRecords, countValues:
+		return float64(r.Uint())
+	case sum, minimum, maximum:
+		return readDecimal(&r).float()
+	case average:
+		return readDecimal(&r).float() / float64(r.Uint())
+	case last:
+		if n, err := strconv.ParseFloat(string(r.Bytes()), 64); !errors.Is(err, strconv.ErrSyntax) {
+			return n
+		}
+	}
+	return math.NaN()
 }
 
 // AppendJSON renders a state as an object with a member for each aggregate, in the list's order.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"iter"
@@ -56,6 +57,41 @@ func List(groups []*Group) iter.Seq2[Entry, error] {
 			}
 		}
 	}
+}
+
+// Top returns the n entries of one pipeline's groups whose first aggregate is greatest, the
+// greatest first. Ties, and a handler's states, are in the order of their keys.
+func Top(groups []*Group, n int) ([]Entry, error) {
+	type ranked struct {
+		row
+		rank float64
+	}
+	e, top := groups[0].engine, make([]ranked, 0, n+1)
+	order := func(a, b ranked) int {
+		if byRank := cmp.Compare(b.rank, a.rank); byRank != 0 {
+			return byRank
+		}
+		return keying.Compare(e.scheme.KeyType, a.key(), b.key())
+	}
+	for _, g := range groups {
+		for row := range g.table.live() {
+			r := ranked{row: row}
+			if e.aggregates != nil {
+				r.rank = e.aggregates.Rank(row.state())
+			}
+			if at, _ := slices.BinarySearchFunc(top, r, order); at < n {
+				top = slices.Insert(top[:min(len(top), n-1)], at, r)
+			}
+		}
+	}
+	entries := make([]Entry, len(top))
+	for i, r := range top {
+		var err error
+		if entries[i], err = e.entry(r.key(), r.state()); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
 }
 
 func (e *Engine) entry(key, state []byte) (entry Entry, err error) {

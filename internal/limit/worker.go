@@ -19,11 +19,8 @@ const (
 	BusyInterval = time.Second
 	// AwaitedInterval caps the commit interval while `wait` needs a round.
 	AwaitedInterval = 50 * time.Millisecond
-	// GroupsAtOnce is how many groups' logs are claimed or written at once.
+	// GroupsAtOnce is how many groups' logs are written at once.
 	GroupsAtOnce = 64
-	// RecoveriesAtOnce is how many groups' logs are replayed at once. Each
-	// reads a few MiB ahead.
-	RecoveriesAtOnce = 8
 	// WaitingBytes is how much input a worker holds for groups that are retrying
 	// a record. Beyond it the worker's other groups wait too.
 	WaitingBytes = 64 << 20

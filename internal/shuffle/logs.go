@@ -68,20 +68,13 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 		return nil, totals, err
 	}
 
-	claims, claimCtx := errgroup.WithContext(ctx)
-	claims.SetLimit(limit.GroupsAtOnce)
-	start := func(log *streams.Log) {
-		claims.Go(func() error {
-			_, err := log.Claim(claimCtx, owner)
-			return err
-		})
+	if _, err := l.unkeyed.Claim(ctx, owner); err != nil {
+		return nil, totals, err
 	}
-	start(l.unkeyed)
 	for group := range l.groups {
 		l.groups[group] = p.Shuffle().Log(p.Shuffle().Group(group))
-		start(l.groups[group])
 	}
-	if err := claims.Wait(); err != nil {
+	if err := l.stream.ClaimAll(ctx, l.groups, owner); err != nil {
 		return nil, totals, err
 	}
 	lost := &streams.LostError{Detail: fmt.Sprintf("records that were shuffled up to source sequence %d are gone", l.checkpoint.Position().Seq)}

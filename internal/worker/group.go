@@ -36,19 +36,15 @@ type group struct {
 	attempts  int
 }
 
-// recoverGroup restores the group whose log the ledger has claimed, and finishes
-// its last relay.
-func recoverGroup(ctx context.Context, l *ledger, state *engine.Group) (*group, error) {
-	last, history, err := l.replay(ctx, state)
-	if err != nil {
-		return nil, err
-	}
+// resumeGroup finishes the last relay of a group whose log the ledger has claimed.
+func resumeGroup(ctx context.Context, l *ledger, r replayed) (*group, error) {
+	last := r.last
 	if err := l.resume(ctx, &last); err != nil {
 		return nil, err
 	}
 	g := &group{
-		index: l.group, subject: l.p.Shuffle().Group(l.group), state: state, ledger: l, mark: last.mark, stored: last.mark,
-		totalOutputs: last.totalOutputs, totalDead: last.totalDead, history: history, read: last.position.Seq,
+		index: l.group, subject: l.p.Shuffle().Group(l.group), state: r.state, ledger: l, mark: last.mark, stored: last.mark,
+		totalOutputs: last.totalOutputs, totalDead: last.totalDead, history: r.history, read: last.position.Seq,
 	}
 	g.report = g.describe()
 	g.report.Commit = l.log.Seq()

@@ -35,32 +35,49 @@ type ledger struct {
 	deadClaimed bool
 }
 
-func newLedger(p *control.Pipeline, group int, owner string) *ledger {
+func newLedger(p *control.Pipeline, group int, owner string, log *streams.Log) *ledger {
 	return &ledger{
-		p: p, group: group, owner: owner,
-		log:  p.States().Log(p.States().Group(group)),
+		p: p, group: group, owner: owner, log: log,
 		out:  p.Out().Fence(p.Out().Group(group)),
 		dead: p.Dead().Log(p.Dead().Group(group)),
 	}
 }
 
-// replay restores the group's state. It returns the last commit, and the size
-// of the log from its snapshot on.
-func (l *ledger) replay(ctx context.Context, state *engine.Group) (last commit, history int, err error) {
-	err = l.log.Replay(ctx, func(e streams.Entry) (err error) {
-		if last, err = decodeCommit(e); err == nil {
-			err = state.Restore(last.state)
+// A replayed group is what its state log holds.
+type replayed struct {
+	state   *engine.Group
+	last    commit
+	history int // the size of the log from its snapshot on
+}
+
+// replay restores the groups from their state logs.
+func replay(ctx context.Context, p *control.Pipeline, e *engine.Engine, groups []int, logs []*streams.Log) ([]replayed, error) {
+	all := make([]replayed, len(groups))
+	for i, group := range groups {
+		all[i].state = e.NewGroup(group)
+	}
+	return all, p.States().ReplayAll(ctx, logs, func(i int, entry streams.Entry) (err error) {
+		g := &all[i]
+		if g.last, err = decodeCommit(entry); err == nil {
+			err = g.state.Restore(g.last.state)
 		}
 		if err != nil {
-			return exchange.Damaged(l.p.States(), e, err)
+			return exchange.Damaged(p.States(), entry, err)
 		}
-		if e.Snapshot {
-			history = 0
+		if entry.Snapshot {
+			g.history = 0
 		}
-		history += len(e.Data) + entryOverhead
+		g.history += len(entry.Data) + entryOverhead
 		return nil
 	})
-	return last, history, err
+}
+
+func stateLogs(p *control.Pipeline, groups []int) []*streams.Log {
+	states, logs := p.States(), make([]*streams.Log, len(groups))
+	for i, group := range groups {
+		logs[i] = states.Log(states.Group(group))
+	}
+	return logs
 }
 
 // resume finds out how much of the last commit's outbox has been sent, and sends the rest.

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/roster"
@@ -49,23 +48,22 @@ func (w *worker) follow(ctx context.Context, r roster.Roster) error {
 // takeOver claims and recovers groups. One that another worker claims meanwhile
 // is left until the roster has been read again.
 func (w *worker) takeOver(ctx context.Context, groups []int) error {
+	owner, logs := w.member.self.ID, stateLogs(w.p, groups)
+	if err := w.p.States().ClaimAll(ctx, logs, owner); err != nil {
+		return fmt.Errorf("claiming key groups: %w", err)
+	}
+	replayed, err := replay(ctx, w.p, w.engine, groups, logs)
+	if errors.Is(err, streams.ErrFenced) {
+		signal(w.member.recheck)
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("recovering key groups: %w", err)
+	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.SetLimit(limit.GroupsAtOnce)
-	replays := semaphore.NewWeighted(limit.RecoveriesAtOnce)
-	one := func(index int) (*group, error) {
-		l := newLedger(w.p, index, w.member.self.ID)
-		if _, err := l.log.Claim(ctx, l.owner); err != nil {
-			return nil, err
-		}
-		if err := replays.Acquire(ctx, 1); err != nil {
-			return nil, err
-		}
-		defer replays.Release(1)
-		return recoverGroup(ctx, l, w.engine.NewGroup(index)) // restoring touches nothing that groups share
-	}
-	for _, index := range groups {
+	for i, index := range groups {
 		tasks.Go(func() (err error) {
-			if w.groups[index], err = one(index); errors.Is(err, streams.ErrFenced) {
+			if w.groups[index], err = resumeGroup(ctx, newLedger(w.p, index, owner, logs[i]), replayed[i]); errors.Is(err, streams.ErrFenced) {
 				signal(w.member.recheck)
 			} else if err != nil {
 				return fmt.Errorf("recovering key group %d: %w", index, err)

@@ -1,22 +1,15 @@
 package worker
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
-	"math"
 	"slices"
-	"strconv"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/exchange"
 	"github.com/millrace/millrace/internal/keying"
-	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/keyed"
@@ -47,11 +40,11 @@ func StateOf(ctx context.Context, p *control.Pipeline, key string) (engine.Entry
 	if err != nil {
 		return engine.Entry{}, false, &spec.Error{Err: err}
 	}
-	g, err := load(ctx, p, e, index)
+	groups, err := load(ctx, p, e, []int{index})
 	if err != nil {
 		return engine.Entry{}, false, err
 	}
-	return g.Get(parsed)
+	return groups[0].Get(parsed)
 }
 
 // DeadLetters yields the keyed stage's dead letters in the order in which they were stored.
@@ -72,46 +65,11 @@ func DeadLetters(ctx context.Context, p *control.Pipeline) iter.Seq2[record.Dead
 // Top returns the n keys whose first aggregate is greatest, the greatest first.
 // A handler's states have no order, so of those it returns the first n by key.
 func Top(ctx context.Context, p *control.Pipeline, n int) ([]engine.Entry, error) {
-	type ranked struct {
-		engine.Entry
-		rank float64
+	groups, err := loadAll(ctx, p)
+	if err != nil {
+		return nil, err
 	}
-	var top []ranked
-	for entry, err := range State(ctx, p) {
-		if err != nil {
-			return nil, err
-		}
-		r := ranked{Entry: entry}
-		if p.Spec.Aggregate != "" {
-			r.rank = firstNumber(entry.State)
-		} else if len(top) == n {
-			break
-		}
-		at := len(top)
-		for at > 0 && cmp.Less(top[at-1].rank, r.rank) {
-			at--
-		}
-		if at < n {
-			top = slices.Insert(top[:min(len(top), n-1)], at, r)
-		}
-	}
-	entries := make([]engine.Entry, len(top))
-	for i, r := range top {
-		entries[i] = r.Entry
-	}
-	return entries, nil
-}
-
-// firstNumber returns the value of an object's first member, or NaN, which
-// cmp.Less puts before all numbers, if that is none.
-func firstNumber(object []byte) float64 {
-	for _, value := range record.Members(object) {
-		if n, err := strconv.ParseFloat(string(value.Raw), 64); !errors.Is(err, strconv.ErrSyntax) {
-			return n
-		}
-		break
-	}
-	return math.NaN()
+	return engine.Top(groups, n)
 }
 
 func newReader(p *control.Pipeline) (*engine.Engine, error) {
@@ -121,12 +79,16 @@ func newReader(p *control.Pipeline) (*engine.Engine, error) {
 	return engine.NewReader(engine.ConfigOf(&p.Spec, keyed.Definition{}))
 }
 
-func load(ctx context.Context, p *control.Pipeline, e *engine.Engine, index int) (*engine.Group, error) {
-	g := e.NewGroup(index)
-	if _, _, err := newLedger(p, index, "").replay(ctx, g); err != nil {
-		return nil, fmt.Errorf("reading the state of key group %d: %w", index, err)
+func load(ctx context.Context, p *control.Pipeline, e *engine.Engine, indexes []int) ([]*engine.Group, error) {
+	replayed, err := replay(ctx, p, e, indexes, stateLogs(p, indexes))
+	if err != nil {
+		return nil, fmt.Errorf("reading the keyed state: %w", err)
 	}
-	return g, nil
+	groups := make([]*engine.Group, len(replayed))
+	for i, r := range replayed {
+		groups[i] = r.state
+	}
+	return groups, nil
 }
 
 func loadAll(ctx context.Context, p *control.Pipeline) ([]*engine.Group, error) {
@@ -134,14 +96,9 @@ func loadAll(ctx context.Context, p *control.Pipeline) ([]*engine.Group, error) 
 	if err != nil {
 		return nil, err
 	}
-	groups := make([]*engine.Group, p.Spec.KeyGroups)
-	loads, ctx := errgroup.WithContext(ctx)
-	loads.SetLimit(limit.RecoveriesAtOnce)
-	for index := range groups {
-		loads.Go(func() (err error) {
-			groups[index], err = load(ctx, p, e, index)
-			return err
-		})
+	indexes := make([]int, p.Spec.KeyGroups)
+	for i := range indexes {
+		indexes[i] = i
 	}
-	return groups, loads.Wait()
+	return load(ctx, p, e, indexes)
 }
