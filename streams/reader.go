@@ -140,7 +140,7 @@ func (r *Reader) follow(ctx context.Context) error {
 			var messages []Message
 			if messages, healthy = c.drain(first, make([]Message, 0, len(c.inbox)+16)); len(messages) > 0 {
 				err = r.deliver(ctx, messages)
-			} else if healthy && idleFor > pullExpiry/2 {
+			} else if healthy && idleFor > pullExpiry/2 && first.Header.Get("Status") == "408" {
 				err = r.catchUp(ctx, c) // expiries come sooner than the idle timer
 			}
 			silence.Reset(pullSilence)
