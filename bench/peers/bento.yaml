@@ -35,10 +35,10 @@ output:
       processors:
         - group_by_value:
             value: ${! json("type") }
-        # The archive keeps the first message's metadata, so only that one needs any.
-        - mutation: 'meta type = if batch_index() == 0 { json("type") }'
         - archive:
             format: lines
+        # Once for each file. A mutation of each message is slower, and reorders its fields.
+        - mapping: 'meta type = content().slice(0, 512).string().split("\n").index(0).parse_json().type'
         - compress:
             algorithm: gzip
             level: 1
