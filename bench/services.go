@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"strconv"
@@ -123,14 +124,19 @@ func kill(victim string) func(*trial) {
 			processes[victim] = c.leader(p.In().Name())
 		}
 
+		names := c.streamNames()
 		start := time.Now()
 		processes[victim].kill()
 		if victim != natsLeader {
 			processes[victim] = processes[victim].again()
 		}
 		t.job.bucket.server = processes[minioName]
+		served := c.serving(names)
 		feedUntilPassed()
 		t.record(resumed, time.Since(start).Seconds())
+		if victim == natsLeader || victim == natsServer {
+			t.record("Seconds until NATS serves", (<-served).Sub(start).Seconds())
+		}
 		f.finish()
 		for _, role := range roles() {
 			processes[role].stop()
@@ -150,6 +156,36 @@ func passing(ctx context.Context, p *control.Pipeline, seq uint64) *atomic.Bool 
 		}
 	}()
 	return &passed
+}
+
+func (c *cluster) streamNames() (names []string) {
+	list := c.js.StreamNames(c.t.ctx)
+	for name := range list.Name() {
+		names = append(names, name)
+	}
+	c.t.must(list.Err())
+	return names
+}
+
+// serving tells when each of the streams has had a leader that answers. Nothing
+// can go on before that.
+func (c *cluster) serving(names []string) <-chan time.Time {
+	answers := func(name string) bool {
+		ctx, cancel := context.WithTimeout(c.t.ctx, 100*time.Millisecond)
+		defer cancel()
+		reply, err := c.js.Conn().RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+name, []byte(`{"last_by_subj":"none"}`))
+		return err == nil && bytes.Contains(reply.Data, []byte("no message found"))
+	}
+	served := make(chan time.Time, 1)
+	go func() {
+		for _, name := range names {
+			for !answers(name) && c.t.ctx.Err() == nil {
+				time.Sleep(20 * time.Millisecond)
+			}
+		}
+		served <- time.Now()
+	}()
+	return served
 }
 
 func (c *cluster) leader(name string) *process {
