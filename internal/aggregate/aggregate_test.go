@@ -20,9 +20,18 @@ func fold(text string, values ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	s, err := record.NewScanner(l.Fields()...)
+	state, err := stateAfter(l, values)
 	if err != nil {
 		return "", err
+	}
+	out, err := l.AppendJSON(nil, state)
+	return string(out), err
+}
+
+func stateAfter(l *aggregate.List, values []string) ([]byte, error) {
+	s, err := record.NewScanner(l.Fields()...)
+	if err != nil {
+		return nil, err
 	}
 	var state []byte
 	for _, v := range values {
@@ -31,18 +40,38 @@ func fold(text string, values ...string) (string, error) {
 			data = `{}`
 		}
 		if err := s.Scan(&record.Record{Msg: &record.Message{}, Data: []byte(data)}); err != nil {
-			return "", err
+			return nil, err
 		}
 		operands, err := l.Read(nil, s)
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		if state, err = l.Update(nil, state, operands); err != nil {
-			return "", err
+			return nil, err
 		}
 	}
-	out, err := l.AppendJSON(nil, state)
-	return string(out), err
+	return state, nil
+}
+
+func TestRankIsTheFirstAggregate(t *testing.T) {
+	for _, c := range []struct{ list, values, want string }{
+		{"count,sum(v)", `5 6`, "2"},
+		{"sum(v),count", `-5 0.25`, "-4.75"},
+		{"max(v)", `1 1e30`, "1e+30"},
+		{"avg(v)", `1 null 2`, "1.5"},
+		{"last(v)", `"x" 7`, "7"},
+		{"last(v)", `7 "x"`, "NaN"},
+		{"min(v)", `null`, "NaN"},
+	} {
+		l, err := aggregate.Parse(c.list)
+		if err != nil {
+			t.Fatal(err)
+		}
+		state, err := stateAfter(l, strings.Fields(c.values))
+		if got := fmt.Sprint(l.Rank(state)); err != nil || got != c.want {
+			t.Errorf("%s of %s ranks as %s (%v), want %s", c.list, c.values, got, err, c.want)
+		}
+	}
 }
 
 func TestAggregates(t *testing.T) {

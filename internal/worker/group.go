@@ -69,12 +69,13 @@ type change struct {
 	err     error
 }
 
-// wantsSnapshot reports whether a snapshot saves at least as much replay as it
-// costs to write. Groups grow alike, so each has its own threshold, up to half as
-// much again: all their purges in one round would hold that round up.
-func (g *group) wantsSnapshot() bool {
-	threshold := max(2*g.state.Size(), limit.LeastHistory)
-	return g.history > threshold+threshold/2*g.index/g.ledger.p.Spec.KeyGroups
+// wantsSnapshot reports whether a delta would take the log beyond one and a half
+// times the state's size, which bounds a recovery. Groups grow alike, so each has
+// its own threshold, up to a third more: all their purges in one round would hold
+// that round up.
+func (g *group) wantsSnapshot(delta int) bool {
+	threshold := max(g.state.Size()*3/2, limit.LeastHistory)
+	return g.history > 0 && g.history+delta > threshold+threshold/3*g.index/g.ledger.p.Spec.KeyGroups
 }
 
 // takeChange takes all that has changed in the group since its last commit.
@@ -85,7 +86,7 @@ func (g *group) takeChange() (c *change, err error) {
 	g.totalDead += uint64(len(outbox.DeadLetters))
 	c = &change{
 		group: g, report: g.describe(),
-		entry: streams.Append{Log: g.ledger.log, Position: g.position, Snapshot: g.wantsSnapshot()},
+		entry: streams.Append{Log: g.ledger.log, Position: g.position, Snapshot: g.wantsSnapshot(pending)},
 		commit: commit{
 			mark: g.mark, totalOutputs: g.totalOutputs, totalDead: g.totalDead,
 			outputs: outbox.Outputs, deadCount: uint64(len(outbox.DeadLetters)),
