@@ -144,7 +144,10 @@ func spansLines(data []byte) bool {
 		return isArrayOfObjects(body)
 	}
 	first, _, more := bytes.Cut(body, []byte{'\n'})
-	return more && !bytes.HasSuffix(trimBody(first), []byte{'}'}) && isSequence(body)
+	if !more {
+		return bytes.IndexByte(body, '\r') >= 0 && isSequence(body)
+	}
+	return !bytes.HasSuffix(trimBody(first), []byte{'}'}) && isSequence(body)
 }
 
 func isUTF16(b []byte) bool {

@@ -36,6 +36,7 @@ func TestSplit(t *testing.T) {
 		{"pack with a charset", "Application/X-NDJSON; charset=utf-8", "bad\n{}", []string{`bad`, `{}`}},
 		{"pack that starts badly", ContentTypePack, "{\"a\":\n{}\n{}", []string{`{"a":`, `{}`, `{}`}},
 		{"pretty pack", ContentTypePack, "{\n\"a\":1\n}\n{\n}", []string{"{\n\"a\":1\n}", "{\n}"}},
+		{"pack with CR alone", ContentTypePack, "{}\r{\"a\":1}\r", []string{`{}`, `{"a":1}`}},
 		{"array as a pack", ContentTypePack, "[\n{},\n{}\n]", []string{`{}`, `{}`}},
 		{"text", "text/plain", "  one\r\n\ntwo ", []string{"text   one", "text two "}},
 		{"JSON labelled text", "text/plain", `{"a":1}`, []string{`{"a":1}`}},
