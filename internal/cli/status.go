@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -65,18 +67,11 @@ func (a *app) printStatus(report *status.Report) error {
 
 // watchStatus outlasts outages. It ends when interrupted, or when a named pipeline is deleted.
 func (a *app) watchStatus(ctx context.Context, registry *control.Registry, report *status.Report, interval time.Duration, names []string) error {
-	file, isFile := a.stdout.(*os.File)
-	redraw := isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		if report != nil {
-			if at := report.Time.Local().Format(time.TimeOnly); !a.json && redraw {
-				fmt.Fprintf(a.stdout, "%s%s, every %s; Ctrl-C ends it\n\n", clearScreen, at, interval)
-			} else if !a.json {
-				fmt.Fprintf(a.stdout, "--- %s\n", at)
-			}
-			if err := a.printStatus(report); err != nil {
+			if err := a.printReading(report, interval); err != nil {
 				return err
 			}
 		}
@@ -92,4 +87,41 @@ func (a *app) watchStatus(ctx context.Context, registry *control.Registry, repor
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot read the status; trying again")
 		}
 	}
+}
+
+// printReading prints one reading of --watch: over the last on a terminal, and else below it.
+func (a *app) printReading(report *status.Report, interval time.Duration) error {
+	if a.json {
+		return a.printStatus(report)
+	}
+	at := report.Time.Local().Format(time.TimeOnly)
+	file, isFile := a.stdout.(*os.File)
+	if !isFile || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" {
+		fmt.Fprintf(a.stdout, "--- %s\n", at)
+		return a.printStatus(report)
+	}
+	var out strings.Builder
+	fmt.Fprintf(&out, "%s, every %s; Ctrl-C ends it\n\n", at, interval)
+	_ = report.WriteText(&out) // out is a buffer
+	text := printable(out.String())
+	if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 && height > 2 {
+		text = fitScreen(text, width, height)
+	}
+	_, err := io.WriteString(a.stdout, clearScreen+text)
+	return err
+}
+
+// fitScreen leaves out the last lines of a text whose first, with the verdict,
+// would scroll off the screen. The cursor takes the bottom row.
+func fitScreen(text string, width, height int) string {
+	rows, fits := 0, 0
+	for line := range strings.Lines(text) {
+		if rows += 1 + max(0, utf8.RuneCountInString(line)-2)/width; rows < height-1 {
+			fits += len(line)
+		}
+	}
+	if rows < height {
+		return text
+	}
+	return fmt.Sprintf("%s(%d more lines do not fit)\n", text[:fits], strings.Count(text[fits:], "\n"))
 }
