@@ -70,7 +70,7 @@ func fieldsOf(s spec.Spec) (needed, wanted []string, err error) {
 }
 
 // check adds the file's first records to the survey of all files, and says which
-// of the fields this one lacks, and whether its times are in doubt.
+// of the fields this one lacks, and what else is in doubt.
 func (f *file) check(ctx context.Context, s spec.Spec, all *record.Survey, fields []string) (doubts []string, err error) {
 	records, err := f.first(ctx, limit.InputSample, nil)
 	if err != nil {
@@ -87,12 +87,34 @@ func (f *file) check(ctx context.Context, s spec.Spec, all *record.Survey, field
 	if lacks := own.Err(); lacks != nil {
 		doubts = append(doubts, fmt.Sprintf("the first records of %s have %v", f.name, lacks))
 	}
+	if scattered(s, records) {
+		doubts = append(doubts, fmt.Sprintf("each of the first %d records of %s goes to a file of its own; many files are slow, "+
+			"and more than %d in one bundle halt the pipeline: check --destination and --window", len(records), f.name, limit.BundleFiles))
+	}
 	early, err := checkTimes(s, records)
 	if early {
 		doubts = append(doubts, fmt.Sprintf("the first times in `%s` of %s all fall on 1970-01-01: a small number is read as epoch seconds, "+
 			"not as a year or a spreadsheet's day number; if that is right, give --time-format unix", s.Time, f.name))
 	}
 	return doubts, err
+}
+
+// scattered reports whether no two records of a full sample share a file, as when
+// the destination is an ID. The writer would find that out only after many puts.
+func scattered(s spec.Spec, records []record.Record) bool {
+	p, err := newPreviewer(s)
+	if err != nil || len(records) < limit.InputSample {
+		return false
+	}
+	seen := make(map[string]bool, len(records))
+	for i := range records {
+		path := p.record(&records[i]).Path
+		if path == "" || seen[path] {
+			return false
+		}
+		seen[path] = true
+	}
+	return true
 }
 
 // checkTimes refuses times of which not one can be read. A few bad ones among

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -157,6 +158,23 @@ func TestCheckDoubtsSmallEpochTimes(t *testing.T) {
 		}
 		if notes := in.Notes(); len(notes) != c.notes || c.notes > 0 && !strings.Contains(notes[0], "1970-01-01") {
 			t.Errorf("%+v: got notes %q", c, notes)
+		}
+	}
+}
+
+func TestCheckDoubtsAFileForEachRecord(t *testing.T) {
+	var text strings.Builder
+	for i := range 2000 {
+		fmt.Fprintf(&text, `{"id":%d,"shop":%d}`+"\n", i, i%500)
+	}
+	write(t, "a.jsonl", text.String())
+	for destination, want := range map[string]int{"{id}": 1, "{shop}": 0} {
+		in := open(t, ingest.Options{}, "a.jsonl")
+		if err := in.Check(t.Context(), normalized(t, spec.Spec{Destination: destination})); err != nil {
+			t.Fatal(err)
+		}
+		if notes := in.Notes(); len(notes) != want || want > 0 && !strings.Contains(notes[0], "a file of its own") {
+			t.Errorf("%s: got notes %q", destination, notes)
 		}
 	}
 }
