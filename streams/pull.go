@@ -62,7 +62,8 @@ func (s *Stream) consume(ctx context.Context, from, to uint64, subjects []string
 		config.FilterSubjects = subjects
 	}
 	err := Retry(ctx, "opening a reader on stream "+s.name, func(ctx context.Context) error {
-		config.Name = "millrace_" + rand.Text() // a new name may be placed on a livelier server
+		// A new name may be placed on a livelier server. It is short, as every delivery carries it.
+		config.Name = "millrace_" + rand.Text()[:10]
 		_, err := s.js.CreateConsumer(ctx, s.name, config)
 		return err
 	})

@@ -15,6 +15,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"github.com/millrace/millrace/objstore"
@@ -38,6 +39,7 @@ type Store struct {
 	path    string
 	options Options
 	folders folderSyncer
+	buffers sync.Pool
 }
 
 var _ objstore.Store = (*Store)(nil)
@@ -57,7 +59,7 @@ func Open(path string, options Options) (*Store, error) {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("open directory %s: %w", path, err)
 	}
-	return &Store{path: abs, options: options}, nil
+	return &Store{path: abs, options: options, buffers: sync.Pool{New: func() any { return new(copyBuffer) }}}, nil
 }
 
 // Put implements objstore.Store.

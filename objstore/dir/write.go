@@ -18,6 +18,8 @@ import (
 // partialPrefix starts the name of an unfinished file, where it needs a name at all.
 const partialPrefix = ".millrace-partial-"
 
+type copyBuffer [64 << 10]byte
+
 // staged is a file that is being written, and that no reader can take for an object.
 type staged struct {
 	root  *os.Root
@@ -32,7 +34,10 @@ func (s *Store) write(root *os.Root, key string, body io.Reader, place func(*sta
 	if err := inFolder(root, key, func() error { return st.open(path.Dir(key)) }); err != nil {
 		return err
 	}
-	_, err := io.Copy(st.file, body)
+	buffer := s.buffers.Get().(*copyBuffer)
+	defer s.buffers.Put(buffer)
+	// The file's own ReadFrom would allocate a buffer for each file, however small.
+	_, err := io.CopyBuffer(struct{ io.Writer }{st.file}, body, buffer[:])
 	if err == nil && !s.options.NoSync {
 		err = st.file.Sync()
 	}
