@@ -56,6 +56,7 @@ func (s *Store) write(root *os.Root, key string, body io.Reader, place func(*sta
 }
 
 func (st *staged) open(folder string) (err error) {
+	st.name = "" // an earlier try, in a folder that was being pruned, may have chosen one
 	if st.links {
 		if st.file, err = openUnnamed(st.root, folder); err == nil || absent(err) {
 			return err
