@@ -107,6 +107,9 @@ func (s *Server) start() (err error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
+	if err := mendStreams(s.opts.Dir); err != nil {
+		return fmt.Errorf("mending its streams: %w", err)
+	}
 	s.address = address{V: 1, Token: rand.Text()}
 	s.running, err = server.NewServer(&server.Options{
 		ServerName: "millrace", Host: "127.0.0.1", Port: server.RANDOM_PORT, Authorization: s.address.Token,
