@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/minio/minio-go/v7"
@@ -59,21 +60,32 @@ func (t *trial) dataFiles(to string) (files []dataFile) {
 
 // checkFiles requires each event once, in its destination, and returns the files' MiB.
 func (t *trial) checkFiles(to string, w workload) (size float64) {
-	seen := make([]bool, w.events)
-	for _, f := range t.dataFiles(to) {
-		size += float64(f.size) / mebibyte
+	files, seen := t.dataFiles(to), make([]atomic.Bool, w.events)
+	t.inParallel(len(files), func(i int) error {
+		f := files[i]
 		destination, err := strconv.Atoi(strings.TrimPrefix(path.Dir(f.name), "type=t"))
-		t.require(err == nil, "%s is in no destination", f.name)
+		if err != nil {
+			return fmt.Errorf("%s is in no destination", f.name)
+		}
 		err = f.eachEvent(w, func(id int) error {
-			if id < 0 || id >= w.events || seen[id] || w.destination(id) != destination {
+			if id < 0 || id >= w.events || seen[id].Swap(true) || w.destination(id) != destination {
 				return fmt.Errorf("event %d is doubled, or does not belong there", id)
 			}
-			seen[id] = true
 			return nil
 		})
-		t.require(err == nil, "checking %s: %w", f.name, err)
+		if err != nil {
+			return fmt.Errorf("checking %s: %w", f.name, err)
+		}
+		return nil
+	})
+	for id := range seen {
+		if !seen[id].Load() {
+			t.must(fmt.Errorf("event %d is in no file of %s", id, to))
+		}
 	}
-	t.require(!slices.Contains(seen, false), "event %d is in no file of %s", slices.Index(seen, false), to)
+	for _, f := range files {
+		size += float64(f.size) / mebibyte
+	}
 	return size
 }
 
