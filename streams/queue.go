@@ -44,13 +44,15 @@ type Job struct {
 // that the caller need not give up the jobs that it holds.
 func (q *Queue) Take(ctx context.Context) (*Job, error) {
 	for ctx.Err() == nil {
-		pullCtx, cancel := context.WithTimeout(ctx, jobTimeout)
+		connection, stop := q.stream.untilReconnect(ctx)
+		pullCtx, cancel := context.WithTimeout(connection, jobTimeout)
 		msg, err := q.consumer.Next(jetstream.FetchContext(pullCtx))
 		cancel()
+		stop()
 		switch {
 		case err == nil:
 			return hold(msg)
-		case errors.Is(err, nats.ErrTimeout), errors.Is(err, context.DeadlineExceeded), ctx.Err() != nil:
+		case errors.Is(err, nats.ErrTimeout), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled), ctx.Err() != nil:
 		case errors.Is(err, jetstream.ErrConsumerLeadershipChanged), errors.Is(err, jetstream.ErrServerShutdown):
 		case transient(err):
 			if err := q.awaitServer(ctx); err != nil {

@@ -122,6 +122,8 @@ func (r *Reader) follow(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
+	connection, stop := r.stream.untilReconnect(ctx)
+	defer stop()
 	if !r.what.Created.IsZero() {
 		if _, err := r.info(ctx); err != nil {
 			return err
@@ -150,8 +152,8 @@ func (r *Reader) follow(ctx context.Context) error {
 			err = r.catchUp(ctx, c)
 		case <-silence.C:
 			healthy = len(c.inbox) > 0
-		case <-ctx.Done():
-			err = ctx.Err()
+		case <-connection.Done():
+			healthy, err = false, ctx.Err()
 		}
 		if err != nil {
 			return err

@@ -87,3 +87,21 @@ func sleep(ctx context.Context, d time.Duration) error {
 		return ctx.Err()
 	}
 }
+
+// untilReconnect returns a context that also ends when the connection has been
+// made again. What was asked before may have gone with the server, and its
+// time-out would only add to the outage.
+func (s *Stream) untilReconnect(ctx context.Context) (context.Context, context.CancelFunc) {
+	conn := s.js.Conn()
+	connected := conn.StatusChanged(nats.CONNECTED)
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer conn.RemoveStatusListener(connected)
+		select {
+		case <-connected:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}

@@ -77,6 +77,8 @@ func (s *Stream) TryTogether(ctx context.Context, runs []*Run) {
 
 // publishBatch makes one try at an atomic batch, and returns its last sequence.
 func (s *Stream) publishBatch(ctx context.Context, batch []*nats.Msg) (last uint64, ok bool) {
+	ctx, stop := s.untilReconnect(ctx)
+	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, firstTimeout)
 	defer cancel()
 	id, end, conn := rand.Text(), len(batch)-1, s.js.Conn()
