@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/spec"
 )
 
 // Pace says when to write a round. A round costs an append for each group in it
@@ -15,6 +16,15 @@ type Pace struct {
 	records            int
 	started, lastInput time.Time
 	lastRound          time.Time
+}
+
+// PaceOf returns the pace of a pipeline's rounds. A batch is all backlog, so a
+// pause in its input is no reason for a round.
+func PaceOf(s *spec.Spec) Pace {
+	if s.Batch {
+		return Pace{Interval: max(s.CommitInterval, limit.BusyInterval)}
+	}
+	return Pace{Interval: s.CommitInterval}
 }
 
 // Add notes input for the next round.

@@ -54,7 +54,7 @@ func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) 
 	from := logs.checkpoint.Position().Seq
 	sh := &shuffler{
 		Service: s, p: p, logs: logs, tracker: t, read: from, cut: from, written: totals,
-		pace: exchange.Pace{Interval: p.Spec.CommitInterval},
+		pace: exchange.PaceOf(&p.Spec),
 		router: router{
 			engine: e, project: p.Spec.Aggregate != "", lanes: make([]lane, len(logs.groups)),
 			unkeyedAt: logs.unkeyed.Position().Seq, totals: totals, sinceSweep: int(stored.State.Bytes),

@@ -60,7 +60,7 @@ type worker struct {
 func newWorker(p *control.Pipeline, e *engine.Engine, m *member, meter meter) *worker {
 	return &worker{
 		p: p, engine: e, member: m, meter: meter, groups: make([]*group, p.Spec.KeyGroups),
-		pace: exchange.Pace{Interval: p.Spec.CommitInterval}, forwardAt: time.Now().Add(forwardEvery),
+		pace: exchange.PaceOf(&p.Spec), forwardAt: time.Now().Add(forwardEvery),
 		horizons: make(chan horizon, 1), rounds: make(chan []*change, 1),
 	}
 }
