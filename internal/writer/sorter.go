@@ -19,8 +19,9 @@ const (
 	stage      = "files"
 	otherCause = "other"
 
-	// A busy destination's rows are compressed as they come, while they are
-	// still in the processor's cache, and then take a fraction of the memory.
+	// A busy destination's rows are compressed as they come, and then take a
+	// fraction of the memory. That is done this much at a time, since each
+	// compressor pushes the last one's tables out of the processor's cache.
 	busyFile    = 1 << 20
 	compressors = 16 // for one bundle
 )
@@ -103,8 +104,10 @@ func (s *sorter) add(r *record.Record) error {
 	f.Records++
 	s.memory += f.rows.addRow(s.row)
 	switch {
-	case f.compressor != nil && f.rows.size >= maxChunk:
-	case f.rows.size >= busyFile && s.busy < compressors && s.format.Streams():
+	case f.rows.size < busyFile:
+		return nil
+	case f.compressor != nil:
+	case s.busy < compressors && s.format.Streams():
 		s.busy++
 	default:
 		return nil
