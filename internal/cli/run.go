@@ -59,7 +59,9 @@ and after success it changes nothing.`,
 	a.addJSONFlag(cmd)
 	r.http = addHTTPFlags(cmd)
 	given := addSpecFlags(cmd)
-	addFlags(cmd, "Input", r.reading.Flags())
+	reading := r.reading.Flags()
+	addFlags(cmd, "Input", reading)
+	given.flags.AddFlagSet(reading) // so that the file can say how its inputs are read
 	a.addNATSFlags(cmd)
 	a.addS3Flags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
