@@ -75,9 +75,9 @@ func TestLog(t *testing.T) {
 			f.add(heir, "b")
 			f.wantLog("a", "b")
 		},
-		"an append whose reply is lost lands once": func(t *testing.T, f *fixture) {
-			log := f.claim(f.through(func(n int64, real realPublish) (*jetstream.PubAck, error) {
-				ack, err := real()
+		"an append whose reply is lost lands once": func(_ *testing.T, f *fixture) {
+			log := f.claim(f.through(func(n int64, send realPublish) (*jetstream.PubAck, error) {
+				ack, err := send()
 				if n%2 == 1 {
 					return nil, nats.ErrTimeout
 				}
@@ -88,12 +88,12 @@ func TestLog(t *testing.T) {
 		},
 		"an append that lands after its retry is refused": func(t *testing.T, f *fixture) {
 			var late realPublish
-			log := f.claim(f.through(func(n int64, real realPublish) (*jetstream.PubAck, error) {
+			log := f.claim(f.through(func(n int64, send realPublish) (*jetstream.PubAck, error) {
 				if n == 2 {
-					late = real
+					late = send
 					return nil, context.DeadlineExceeded
 				}
-				return real()
+				return send()
 			}), "owner")
 			f.add(log, "a", "b")
 			if _, err := late(); err == nil {
@@ -101,19 +101,19 @@ func TestLog(t *testing.T) {
 			}
 			f.wantLog("a", "b")
 		},
-		"another write in flight is waited out": func(t *testing.T, f *fixture) {
-			log := f.claim(f.through(func(n int64, real realPublish) (*jetstream.PubAck, error) {
+		"another write in flight is waited out": func(_ *testing.T, f *fixture) {
+			log := f.claim(f.through(func(n int64, send realPublish) (*jetstream.PubAck, error) {
 				if n == 2 || n == 3 {
 					return nil, &jetstream.APIError{ErrorCode: jetstream.JSErrCodeStreamWrongLastSequenceConstant}
 				}
-				return real()
+				return send()
 			}), "owner")
 			f.add(log, "a")
 			f.wantLog("a")
 		},
 		"a lost reply and then a takeover is fenced, and counts": func(t *testing.T, f *fixture) {
-			log := f.claim(f.through(func(n int64, real realPublish) (*jetstream.PubAck, error) {
-				ack, err := real()
+			log := f.claim(f.through(func(n int64, send realPublish) (*jetstream.PubAck, error) {
+				ack, err := send()
 				if n == 2 {
 					f.claim(f.Stream, "heir")
 					return nil, nats.ErrTimeout
@@ -126,11 +126,11 @@ func TestLog(t *testing.T) {
 		"an entry may span messages, and a claim voids an unfinished one": func(t *testing.T, f *fixture) {
 			large := strings.Repeat("0123456", f.MaxData()/3)
 			dead := errors.New("died")
-			log := f.claim(f.through(func(n int64, real realPublish) (*jetstream.PubAck, error) {
+			log := f.claim(f.through(func(n int64, send realPublish) (*jetstream.PubAck, error) {
 				if n == 7 { // the claim, three parts, and two of three
 					return nil, dead
 				}
-				return real()
+				return send()
 			}), "old")
 			f.add(log, large)
 			if err := log.Snapshot(t.Context(), Position{Seq: 2}, []byte(large+"x")); !errors.Is(err, dead) {
@@ -181,7 +181,7 @@ func TestLog(t *testing.T) {
 			f.add(f.claim(f.Stream, "owner"), "a", "b", "c")
 			f.deleteMessage(3)
 			_, err := f.replay()
-			wantError[*DamageError](t, err)
+			_ = wantError[*DamageError](t, err)
 		},
 		"a changed or newer entry is damage that names it": func(t *testing.T, f *fixture) {
 			f.add(f.claim(f.Stream, "owner"), "a")
@@ -299,9 +299,9 @@ func TestServerThatLostWritesIsNoticed(t *testing.T) {
 	f.nats.Restart(0)
 
 	reader := f.Read(t.Context(), Range{From: log.Seq() + 1})
-	wantError[*LostError](t, log.Append(t.Context(), Position{Seq: 3}, []byte("c")))
+	_ = wantError[*LostError](t, log.Append(t.Context(), Position{Seq: 3}, []byte("c")))
 	_, err := readAll(t, reader)
-	wantError[*LostError](t, err)
+	_ = wantError[*LostError](t, err)
 }
 
 func FuzzFrame(f *testing.F) {
@@ -311,7 +311,7 @@ func FuzzFrame(f *testing.F) {
 	f.Fuzz(func(t *testing.T, header string, data []byte) {
 		entry, complete, err := Bind(nil, "S").Assembler().Add(&Message{Header: nats.Header{entryHeader: {header}}, Data: data})
 		if err != nil {
-			wantError[*DamageError](t, err)
+			_ = wantError[*DamageError](t, err)
 		} else if complete && string(entry.Data) != string(data) {
 			t.Fatalf("got %q from %q", entry.Data, data)
 		}

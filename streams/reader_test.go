@@ -96,7 +96,7 @@ func TestReader(t *testing.T) {
 			f.create()
 			f.publishTo("a", "1")
 			_, err = readAll(t, f.Read(t.Context(), Range{From: 1, Created: info.Created}))
-			wantError[*LostError](t, err)
+			_ = wantError[*LostError](t, err)
 		},
 	})
 }

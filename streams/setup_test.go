@@ -57,7 +57,7 @@ func (f *fixture) deleteMessage(seq uint64) {
 
 // through returns the stream behind a client whose publishes go through send.
 // Send gets the number of the publish, and the real one.
-func (f *fixture) through(send func(n int64, real func() (*jetstream.PubAck, error)) (*jetstream.PubAck, error)) *Stream {
+func (f *fixture) through(send func(n int64, publish func() (*jetstream.PubAck, error)) (*jetstream.PubAck, error)) *Stream {
 	return Bind(&interposed{JetStream: f.js, send: send}, f.name)
 }
 

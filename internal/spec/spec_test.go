@@ -52,7 +52,7 @@ max-dropped: 2.5%
 
 func TestMistakesInYAMLAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"to: a\nkey_groups: 4": "line 2: key_groups: unknown field; did you mean key-groups?",
+		"to: a\nkey_groups: 4": "line 2: key_groups: unknown field; the nearest is key-groups",
 		"to: a\nto: b":         "given twice",
 		"destination: {type}":  "quote one",
 		"window: 60":           "with its unit",

@@ -31,7 +31,7 @@ func ReadYAML(data []byte, flags *pflag.FlagSet) error {
 		case flag == nil:
 			err = errors.New("unknown field")
 			if nearest, ok := record.Nearest(key.Value, names); ok {
-				err = fmt.Errorf("unknown field; did you mean %s?", nearest)
+				err = fmt.Errorf("unknown field; the nearest is %s", nearest)
 			}
 		case seen[key.Value]:
 			err = errors.New("the field is given twice")
