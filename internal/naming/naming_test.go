@@ -124,7 +124,7 @@ func TestPeriods(t *testing.T) {
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%s: %s", template, diff)
 		}
-		if end, ok := d.PeriodEnd(wednesday()); ok != (want != nil) || !end.Equal(last) {
+		if end, ok := periodEnd(d.folders, wednesday()); ok != (want != nil) || !end.Equal(last) {
 			t.Errorf("%s ends at %s, %t; want %s", template, end, ok, last)
 		}
 	}

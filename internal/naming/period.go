@@ -69,10 +69,6 @@ func (d *Destination) Periods(destination string, t time.Time) []Period {
 	return periods
 }
 
-// PeriodEnd returns the time from which on no record goes to the destination
-// that a record of time t goes to. It returns false if there is no such time.
-func (d *Destination) PeriodEnd(t time.Time) (time.Time, bool) { return periodEnd(d.folders, t) }
-
 // periodEnd follows the directives from the year down to the first that is
 // missing: "%Y/%H" gets records until the year is over.
 func periodEnd(folders [][]piece, t time.Time) (time.Time, bool) {

@@ -81,9 +81,6 @@ func (p *Process) String() string {
 	return strings.Join(append([]string{filepath.Base(p.path)}, p.args...), " ")
 }
 
-// PID returns the process's id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
-
 // Signal sends a signal.
 func (p *Process) Signal(signal os.Signal) {
 	_ = p.cmd.Process.Signal(signal) // it fails only if the process has exited

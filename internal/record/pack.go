@@ -57,41 +57,12 @@ func (p *Pack) Add(line []byte, lineNo int) {
 	if !isBlank(line) {
 		p.records++
 	}
-	p.advance(lineNo-p.line, 1)
-}
-
-// AddLines appends whole lines that follow one another in the input, the first
-// of them on line firstLine. They may be blank or end in CRLF, and the last
-// needs no newline.
-func (p *Pack) AddLines(block []byte, firstLine int) {
-	if len(block) == 0 {
-		return
-	}
-	p.body = append(p.body, block...)
-	if block[len(block)-1] != '\n' {
-		p.body = append(p.body, '\n')
-	}
-	lines := 0
-	for line := range bytes.Lines(block) {
-		lines++
-		if !isBlank(line) {
-			p.records++
-		}
-	}
-	p.advance(firstLine-p.line, 1)
-	p.advance(1, lines-1)
-}
-
-func (p *Pack) advance(step, count int) {
-	if count == 0 {
-		return
-	}
-	if step != p.step {
+	if step := lineNo - p.line; step != p.step {
 		p.runs = appendRun(p.runs, p.step, p.count)
 		p.step, p.count = step, 0
 	}
-	p.count += count
-	p.line += step * count
+	p.count++
+	p.line = lineNo
 }
 
 // appendRun leaves out what is beyond the limit: those records lose their line
@@ -166,9 +137,6 @@ func RejectedHeader(input string, line int, reason string) map[string][]string {
 func EndHeader(input string) map[string][]string {
 	return map[string][]string{headerKind: {kindEnd}, headerInput: {escapeHeader(input)}}
 }
-
-// IsEnd reports whether the message is an input's end marker.
-func (m *Message) IsEnd() bool { return m.own(headerKind) == kindEnd }
 
 // Place returns the file and the line, from 1, that the record came from, or
 // "" and 0 where they are unknown.

@@ -184,7 +184,9 @@ const order = `{"id":"0b5c1f7e-91d2-4a6e","type":"order.placed","created_at":"20
 
 func TestHotPathDoesNotAllocate(t *testing.T) {
 	var pack Pack
-	pack.AddLines([]byte(strings.Repeat(order+"\n", 10)), 1)
+	for line := range 10 {
+		pack.Add([]byte(order), line+1)
+	}
 	messages := []*Message{
 		{Header: pack.Header(), Data: pack.Bytes(), Subject: "a.b"},
 		{Data: []byte(order), Subject: "a.b"},
@@ -318,7 +320,9 @@ func TestEveryByteInAString(t *testing.T) {
 
 func BenchmarkScan(b *testing.B) {
 	var pack Pack
-	pack.AddLines([]byte(strings.Repeat(order+"\n", 100)), 1)
+	for line := range 100 {
+		pack.Add([]byte(order), line+1)
+	}
 	for name, m := range map[string]*Message{
 		"pack":       {Header: pack.Header(), Data: pack.Bytes()},
 		"single":     {Data: []byte(order)},

@@ -73,14 +73,10 @@ func TestPackKeepsEachRecordsPlace(t *testing.T) {
 			first := rapid.IntRange(1, 6).Draw(t, "line")
 			lines := rapid.SliceOfN(rapid.SampledFrom([]string{"{}", "x", " "}), 1, 4).Draw(t, "lines")
 			for i, line := range lines {
+				pack.Add([]byte(line+rapid.SampledFrom([]string{"", "\r"}).Draw(t, "ending")), first+i)
 				if line != " " {
 					want = append(want, placed{line, first + i})
 				}
-			}
-			if ending := rapid.SampledFrom([]string{"\n", "\r\n"}).Draw(t, "ending"); len(lines) == 1 {
-				pack.Add([]byte(lines[0]), first)
-			} else {
-				pack.AddLines([]byte(strings.Join(lines, ending)), first)
 			}
 		}
 		for r := range Split(&Message{Header: pack.Header(), Data: pack.Bytes()}) {
@@ -139,8 +135,8 @@ func TestRejectedRecordBecomesItsDeadLetter(t *testing.T) {
 
 func TestEndMarkerHoldsNoRecord(t *testing.T) {
 	m := &Message{Header: EndHeader("a.jsonl")}
-	if records := slices.Collect(Split(m)); len(records) != 0 || !m.IsEnd() || m.Check() != nil {
-		t.Errorf("records %v, IsEnd %t, Check %v", records, m.IsEnd(), m.Check())
+	if records := slices.Collect(Split(m)); len(records) != 0 || m.Check() != nil {
+		t.Errorf("records %v, Check %v", records, m.Check())
 	}
 }
 
@@ -228,7 +224,7 @@ func FuzzSplit(f *testing.F) {
 				t.Fatalf("the number in %q is %q", r.Data, number)
 			}
 		}
-		if !m.IsEnd() && !isUTF16(body) && !bytes.Equal(content(kept), content(body)) {
+		if !isUTF16(body) && !bytes.Equal(content(kept), content(body)) {
 			t.Fatalf("%q became %q", body, kept)
 		}
 	})

@@ -125,9 +125,6 @@ func lifeOptions(log *zerolog.Logger, name string) []nats.Option {
 	}
 }
 
-// Connected reports whether NATS is reachable now.
-func (c *Connection) Connected() bool { return c.conn.IsConnected() }
-
 // Close ends the connection, and the embedded server if this process runs it.
 func (c *Connection) Close() {
 	if c.Registry != nil {

@@ -13,21 +13,19 @@ import (
 
 func TestATargetHasOneOwner(t *testing.T) {
 	ctx, o := t.Context(), newOutput(t)
-	amended := orders()
-	amended.Inputs = "known at last"
+	changed := orders()
+	changed.Inputs = "other input"
 	wantOwner := func(want target.Owner) {
 		t.Helper()
 		if got, err := target.ReadOwner(ctx, o); err != nil || got != want {
 			t.Errorf("the owner is %+v (%v), want %+v", got, err, want)
 		}
 	}
-	must(t, target.Claim(ctx, o, amended))
+	must(t, target.Claim(ctx, o, changed))
 	wantOwner(orders())
-	must(t, target.Amend(ctx, o, amended))
-	wantOwner(amended)
 
 	namesake := target.Owner{Pipeline: "orders", ID: "id2"}
-	refused := []error{target.Claim(ctx, o, namesake), target.Amend(ctx, o, namesake)}
+	refused := []error{target.Claim(ctx, o, namesake)}
 	o.remove(commit.OwnerKey)
 	for _, err := range append(refused, target.Claim(ctx, o, namesake)) {
 		if owned, ok := errors.AsType[*target.OwnedError](err); !ok || owned.Owner.ID != "id1" {

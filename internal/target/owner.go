@@ -107,18 +107,6 @@ func checkOrphans(ctx context.Context, store objstore.Store, owner Owner) error 
 	return nil
 }
 
-// Amend is Claim, but also replaces the fingerprints: that of standard input, say,
-// is known only once it has been read.
-func Amend(ctx context.Context, store objstore.Store, owner Owner) error {
-	if err := Claim(ctx, store, owner); err != nil {
-		return err
-	}
-	if found, err := ReadOwner(ctx, store); err != nil || found == owner {
-		return err
-	}
-	return putOwner(ctx, store, owner)
-}
-
 func putOwner(ctx context.Context, store objstore.Store, owner Owner) error {
 	data := owner.encode()
 	return store.Put(ctx, commit.OwnerKey, bytes.NewReader(data), int64(len(data)))
