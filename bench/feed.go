@@ -34,6 +34,8 @@ type feed struct {
 type sent struct {
 	due time.Time // when it should have been sent, so that a stalled publisher hides no delay
 	seq uint64
+	// late is how long after that it was stored.
+	late time.Duration
 }
 
 func (t *trial) newFeed(c *cluster, name string) *feed {
@@ -70,7 +72,7 @@ func (f *feed) send(n int, due time.Time) {
 	}
 	seqs := f.store(messages, first)
 	for i := range n {
-		f.sent = append(f.sent, sent{due, seqs[min(i, len(seqs)-1)]})
+		f.sent = append(f.sent, sent{due, seqs[min(i, len(seqs)-1)], time.Since(due)})
 	}
 }
 

@@ -144,7 +144,14 @@ func latency(sync syncing, settings string) func(*trial) {
 		t.record(p99, percentile(delays, 99))
 		t.record("Median ms", median(delays))
 		t.record(worst, percentile(delays, 100))
+		var publishing []float64
+		for _, s := range f.sent[first:last] {
+			publishing = append(publishing, millis(s.late))
+		}
+		slices.Sort(publishing)
+		t.record("p99 ms to the publisher's ack", percentile(publishing, 99))
 		t.record(cpu, worker.cpu())
+		t.record(serversCPU, c.nodes[0].cpu())
 		t.record(peak, worker.peak())
 		worker.stop()
 		f.checkState()
