@@ -38,5 +38,5 @@ func adjustLimit(struct{}) {
 // scan. That bounds the collector's work for each byte allocated, as GOGC does,
 // so a large state cannot make it thrash.
 func memoryLimit(live, scanned, overhead int64) int64 {
-	return max(limit.SoftMemory, overhead+live+max(scanned, live/4))
+	return max(limit.SoftMemory, overhead+live+max(scanned, live/16))
 }
