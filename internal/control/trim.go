@@ -31,7 +31,9 @@ func (p *Pipeline) TrimSource(ctx context.Context) error {
 	}
 	for input, count := range inputs {
 		if count > 1 {
-			if err := p.trimInput(ctx, input, through); err != nil {
+			// A replica that has just lost the lead could leave an input out of the list.
+			alone := len(inputs) == 1 && p.Spec.Replicas == 1
+			if err := p.trimInput(ctx, input, through, alone); err != nil {
 				return err
 			}
 		}
@@ -42,7 +44,7 @@ func (p *Pipeline) TrimSource(ctx context.Context) error {
 
 // trimInput keeps an input's last message, which is its fence and says for
 // good that the input was published.
-func (p *Pipeline) trimInput(ctx context.Context, input string, through uint64) error {
+func (p *Pipeline) trimInput(ctx context.Context, input string, through uint64, alone bool) error {
 	subject := p.Inputs().Subject(input, "*")
 	last, err := p.Inputs().Last(ctx, subject)
 	if err != nil || last == nil {
@@ -52,6 +54,11 @@ func (p *Pipeline) trimInput(ctx context.Context, input string, through uint64) 
 		if err := p.blobs().PurgeAll(ctx, p.blobs().Subject(input, ">")); err != nil {
 			return err
 		}
+	}
+	if alone {
+		// No other input's last message lies below. To purge by subject, the server
+		// loads every block of the backlog; without one, it only drops the first few.
+		subject = ""
 	}
 	return p.Inputs().Purge(ctx, subject, min(through+1, last.Seq))
 }
