@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -251,6 +252,23 @@ func TestGroupOf(t *testing.T) {
 	} {
 		if got, ok := p.GroupOf(subject); ok != (want >= 0) || ok && got != want {
 			t.Errorf("%s is in group %d, %v", subject, got, ok)
+		}
+	}
+}
+
+func TestTrimmingKeepsTheLastMessageOfEveryInput(t *testing.T) {
+	p := controltest.New(t, spec.Spec{To: "/target"})
+	want := map[string]uint64{}
+	// The first is trimmed as the stream's only input, which takes a shorter way.
+	for i, input := range []string{"first", "second"} {
+		subject := p.Inputs().Subject(input, "0")
+		publish(t, p.In(), subject, "1", "2", "")
+		publish(t, p.In(), p.In().Subject(), "not yet passed")
+		check(t, p.Report(t.Context(), control.Files, control.Progress{Through: uint64(4*i + 3)}))
+		want[subject], want[p.In().Subject()] = 1, 1
+		left, err := p.In().Subjects(t.Context(), ">")
+		if check(t, err); !maps.Equal(left, want) {
+			t.Fatalf("after the %s input the stream holds %v", input, left)
 		}
 	}
 }
