@@ -169,6 +169,7 @@ func TestLog(t *testing.T) {
 			check(t, reader.Replay(t.Context(), func(e Entry) error {
 				if last.Seq == 0 {
 					check(t, log.Snapshot(t.Context(), Position{Seq: 12}, []byte("all")))
+					f.settle()
 				}
 				last = e
 				return nil

@@ -55,6 +55,7 @@ func TestReader(t *testing.T) {
 		"what limits removed is a gap": func(t *testing.T, f *fixture) {
 			f.publishTo("a", "1", "2", "3", "4")
 			check(t, f.Purge(t.Context(), "", 4))
+			f.settle()
 			f.wantGap(Range{From: 2, To: 4}, 2, 3)
 			f.wantGap(Range{From: 1, To: 2}, 1, 2)
 			f.wantGap(Range{From: 1, Subjects: []string{f.subject("quiet")}}, 1, 3)
@@ -66,15 +67,13 @@ func TestReader(t *testing.T) {
 				t.Fatalf("told of %d gaps", gaps)
 			}
 			check(t, f.PurgeAll(t.Context(), ""))
+			f.settle()
 			f.wantGap(Range{From: 4}, 4, 4)
 		},
-		"a hole in the middle is a gap to a dense read": func(t *testing.T, f *fixture) {
+		"a hole in the middle is a gap to a dense read": func(_ *testing.T, f *fixture) {
 			f.publishTo("a", "1", "2", "3")
 			f.deleteMessage(2)
-			natstest.Eventually(t, "every replica to delete", func() bool {
-				got, _ := readAll(t, f.Read(t.Context(), Range{From: 1, To: 3}))
-				return len(got) == 2
-			})
+			f.wantRead(Range{From: 1, To: 3}, "1", "3")
 			f.wantGap(Range{From: 1, To: 3, Dense: true}, 2, 2)
 		},
 		"an idle reader moves past other subjects": func(t *testing.T, f *fixture) {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -53,6 +54,28 @@ func (f *fixture) deleteMessage(seq uint64) {
 	stream, err := f.js.Stream(f.t.Context(), f.name)
 	check(f.t, err)
 	check(f.t, stream.DeleteMsg(f.t.Context(), seq))
+	f.settle()
+}
+
+// settle waits until every replica is as the leader is. A reader's consumer may
+// be on any of them, and one that is behind rightly delivers what it still has.
+func (f *fixture) settle() {
+	info, err := f.Info(f.t.Context())
+	check(f.t, err)
+	for _, node := range f.nats.Servers {
+		natstest.Eventually(f.t, "a replica to catch up", func() bool {
+			state, err := node.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
+			check(f.t, err)
+			for _, account := range state.AccountDetails {
+				for _, stream := range account.Streams {
+					if stream.Name == f.name {
+						return stream.State.LastSeq == info.State.LastSeq && stream.State.Msgs == info.State.Msgs
+					}
+				}
+			}
+			return false
+		})
+	}
 }
 
 // through returns the stream behind a client whose publishes go through send.
