@@ -60,7 +60,7 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("%w; indent with spaces, and quote values that hold { } %% # or :", err)
+			return nil, fmt.Errorf("%w; indent with spaces, and put values that hold { } %% # or a colon in quotes", err)
 		case document.Content[0].Tag == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second document; a file holds one pipeline", document.Line)
