@@ -272,3 +272,44 @@ func TestTrimmingKeepsTheLastMessageOfEveryInput(t *testing.T) {
 		}
 	}
 }
+
+func TestCompressedPacksAreReadAsTheyWere(t *testing.T) {
+	p := controltest.New(t, both())
+	store := func(m streams.Message) {
+		_, err := p.In().Publish(t.Context(), m)
+		check(t, err)
+	}
+	pack, subject := strings.Repeat("{}\n", 300_000), p.Inputs().Subject("file", "0")
+	want := slices.Repeat([]string{pack}, 7) // more than one batch may hold
+	var header map[string][]string
+	for range want {
+		m := streams.Message{Subject: subject, Header: map[string][]string{}, Data: []byte(pack)}
+		if control.Compress(&m, nil); len(m.Data) >= len(pack)/2 {
+			t.Fatalf("%d bytes became %d", len(pack), len(m.Data))
+		}
+		store(m)
+		header = m.Header
+	}
+	if _, size, err := p.ProbeSource(t.Context(), 1); size != len(pack) || err != nil {
+		t.Errorf("probed %d bytes, %v", size, err)
+	}
+	store(streams.Message{Subject: p.In().Subject(), Header: header, Data: []byte("a client's")})
+	reader := p.ReadSource(t.Context(), 1, 8)
+	defer reader.Close()
+	var got []string
+	for len(got) < 8 {
+		batch, err := reader.Next(t.Context())
+		check(t, err)
+		for _, m := range batch.Messages {
+			got = append(got, string(m.Data))
+		}
+	}
+	if !slices.Equal(got, append(want, "a client's")) {
+		t.Errorf("read %.20q", got)
+	}
+
+	store(streams.Message{Subject: subject, Header: header, Data: []byte("damaged")})
+	if _, err := readSource(t, p, 9); !errors.As(err, new(*streams.DamageError)) {
+		t.Errorf("a damaged pack gave %v", err)
+	}
+}

@@ -13,12 +13,12 @@ import (
 	"github.com/millrace/millrace/streams"
 )
 
-// blobBytes is about the most that the large records of one batch hold.
-const blobBytes = 8 << 20
+// expandedBytes is about the most that the large records and compressed packs of one batch hold.
+const expandedBytes = 2 << 20
 
 func (p *Pipeline) source() *streams.Stream { return streams.Bind(p.registry.js, p.Source.Stream) }
 
-// SourceReader reads a pipeline's source, with large records made whole.
+// SourceReader reads a pipeline's source, with large records made whole and packs decompressed.
 type SourceReader struct {
 	*streams.Reader
 	p       *Pipeline
@@ -76,11 +76,14 @@ func (r *SourceReader) Next(ctx context.Context) (batch streams.Batch, err error
 	}
 	messages, loaded := r.pending.Messages, 0
 	for i := range messages {
-		if m := &messages[i]; len(m.Data) == 0 {
+		if m := &messages[i]; len(m.Data) == 0 || r.p.compressed(m) {
 			if err := r.p.loadBlob(ctx, m); err != nil {
 				return batch, err
 			}
-			if loaded += len(m.Data); loaded > blobBytes && i+1 < len(messages) {
+			if err := r.p.expand(m); err != nil {
+				return batch, err
+			}
+			if loaded += len(m.Data); loaded > expandedBytes && i+1 < len(messages) {
 				r.pending.Messages = slices.Clone(messages[i+1:])
 				return streams.Batch{Messages: messages[:i+1], Through: m.Seq}, nil
 			}
@@ -160,9 +163,7 @@ func (p *Pipeline) ProbeSource(ctx context.Context, from uint64) (seq uint64, si
 			return 0, 0, err
 		}
 		if m != nil && (seq == 0 || m.Seq < seq) {
-			if seq, size = m.Seq, len(m.Data); size == 0 {
-				_, size = p.blobOf(m)
-			}
+			seq, size = m.Seq, p.sizeOf(m)
 		}
 	}
 	return seq, size, nil
