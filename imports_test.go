@@ -32,7 +32,7 @@ var floors = []floor{
 		"internal/finalizer", "internal/ingest", "internal/shuffle", "internal/status", "internal/worker", "internal/writer", "publisher",
 	}},
 	{name: "control", packages: []string{"internal/control", "internal/exchange", "internal/target"}},
-	{name: "adapters", apart: true, packages: []string{"objstore", "streams"}},
+	{name: "adapters", apart: true, packages: []string{"internal/objstore", "internal/streams"}},
 	{name: "rules", packages: []string{
 		"event", "keyed", "partition", "internal/aggregate", "internal/commit", "internal/engine", "internal/format",
 		"internal/guard", "internal/handler", "internal/input", "internal/keying", "internal/limit", "internal/naming",

@@ -17,10 +17,10 @@ import (
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/miniotest"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/s3"
 	"github.com/millrace/millrace/internal/storetest"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/s3"
 )
 
 // wantStoreError fails the test unless err says want or, if want is empty, is nil.

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/guard"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func (a *app) auditCommand() *cobra.Command {

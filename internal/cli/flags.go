@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/millrace/millrace/internal/objstore/s3"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/objstore/s3"
 )
 
 const defaultDataDir = ".millrace"

@@ -10,10 +10,10 @@ import (
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/format"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/objstore"
 )
 
 // earlier is what an earlier command left under the run's name and in its target.

@@ -8,12 +8,12 @@ import (
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/finalizer"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/shuffle"
 	"github.com/millrace/millrace/internal/target"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/internal/writer"
-	"github.com/millrace/millrace/objstore"
 )
 
 // newSupervisor wires the loops of the named services. Run and the services

@@ -19,7 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/control/controltest"
 	"github.com/millrace/millrace/internal/natstest"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func check(t *testing.T, err error) {

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/control/controltest"
 	"github.com/millrace/millrace/internal/natstest"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func TestLeasesWorkAfterALoneServerRestarts(t *testing.T) {

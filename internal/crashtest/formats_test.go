@@ -20,7 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/natstest"
 	"github.com/millrace/millrace/internal/oracle"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/streams/embedded"
+	"github.com/millrace/millrace/internal/streams/embedded"
 )
 
 var writeFormatFlag = flag.String("write-format", "", "first write testdata/format-`N`.zip with today's code")

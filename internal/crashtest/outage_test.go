@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/natstest"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // beyondEveryTimeout is longer than a lease and than the queue's ack wait.

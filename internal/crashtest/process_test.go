@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/finalizer"
 	"github.com/millrace/millrace/internal/ingest"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/shuffle"
 	"github.com/millrace/millrace/internal/spec"
@@ -24,7 +25,6 @@ import (
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/internal/writer"
 	"github.com/millrace/millrace/keyed"
-	"github.com/millrace/millrace/objstore"
 )
 
 // A process shares nothing with another but NATS and the target, and reaches

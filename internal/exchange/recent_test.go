@@ -9,7 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/exchange"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func TestRecentDeadLettersAreFoundBehindClaimsAndAcrossParts(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/natstest"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/dir"
 	"github.com/millrace/millrace/internal/storetest"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/dir"
 )
 
 func must(t *testing.T, err error) {

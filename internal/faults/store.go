@@ -8,7 +8,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // Store wraps a store. Each copy and each delete of a batch is an operation of its

@@ -7,9 +7,9 @@ import (
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/streams"
 )
 
 const lostRemedy = "restore NATS, or create the pipeline again with a new target"

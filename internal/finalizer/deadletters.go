@@ -10,9 +10,9 @@ import (
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // keepDeadLetters gives a winner's dead-letter files their final names at once:

@@ -9,9 +9,9 @@ import (
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control/controltest"
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func writes(op faults.Op) bool {

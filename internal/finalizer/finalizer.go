@@ -28,8 +28,8 @@ import (
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/naming"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 const (

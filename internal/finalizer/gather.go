@@ -9,7 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/limit"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // reportEvery spaces progress reports, each of which is a synced write.

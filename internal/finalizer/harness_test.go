@@ -20,11 +20,11 @@ import (
 	"github.com/millrace/millrace/internal/control/controltest"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/natstest"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/dir"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/dir"
-	"github.com/millrace/millrace/streams"
 )
 
 // noon is 2026-01-01T12:00:00Z.

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/limit"
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // uploadBuffers is about what a store and a format hold while a join streams.

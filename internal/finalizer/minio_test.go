@@ -8,9 +8,9 @@ import (
 
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/miniotest"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/storetest"
-	"github.com/millrace/millrace/objstore"
 )
 
 // Unlike a directory, MinIO lets a copy overwrite, and an object hide a folder.

@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/format"
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // requestsAtOnce bounds the requests that the finalizer itself has under way.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/control"
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // commit carries out a round, or what a predecessor left of it.

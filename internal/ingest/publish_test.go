@@ -21,8 +21,8 @@ import (
 	"github.com/millrace/millrace/internal/natstest"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/partition"
-	"github.com/millrace/millrace/streams"
 )
 
 // stored is a record as a stage gets it.

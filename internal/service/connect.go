@@ -22,7 +22,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/streams/embedded"
+	"github.com/millrace/millrace/internal/streams/embedded"
 )
 
 // oldestServer is the first version with every check that the fences rely on.

@@ -18,7 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/natstest"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // secret is in every password and token here, right or wrong.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/streams"
 )
 
 // mostTroubles and troubleLength keep what a process announces within one message.

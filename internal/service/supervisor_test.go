@@ -15,8 +15,8 @@ import (
 	"github.com/millrace/millrace/internal/natstest"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/streams"
 )
 
 // rig is a supervisor of one role, whose loop fails as it is told to or else waits.

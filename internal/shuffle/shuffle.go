@@ -13,8 +13,8 @@ import (
 	"github.com/millrace/millrace/internal/exchange"
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/keyed"
-	"github.com/millrace/millrace/streams"
 )
 
 // emptyRoundEvery spaces the rounds that only pass other subjects' messages.

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/exchange"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // A tracker works out the stage's progress from the shuffle's rounds and the

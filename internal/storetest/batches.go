@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 func copyAndJoin(t *testing.T, s objstore.Store) {

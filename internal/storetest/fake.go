@@ -14,7 +14,7 @@ import (
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
-	"github.com/millrace/millrace/objstore/s3"
+	"github.com/millrace/millrace/internal/objstore/s3"
 )
 
 // Dummy names, which Fake and internal/miniotest share.

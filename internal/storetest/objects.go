@@ -11,7 +11,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 func putReplaces(t *testing.T, s objstore.Store) {

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // MiB is the unit of the sizes at which S3 changes its ways.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/limit"
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // Clear deletes what Millrace wrote in a target, and nothing else. The pipeline

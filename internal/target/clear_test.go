@@ -6,9 +6,9 @@ import (
 
 	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/storetest"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/objstore"
 )
 
 func TestATargetHasOneOwner(t *testing.T) {

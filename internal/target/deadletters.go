@@ -13,8 +13,8 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/commit"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/objstore"
 )
 
 // DeadLetters yields the dead letters of the files stage in source order, each once.

@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/commit"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/storetest"
 	"github.com/millrace/millrace/internal/target"
-	"github.com/millrace/millrace/objstore"
 )
 
 // output is a finished windowed write of three commits, each of a file with two

@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/internal/commit"
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // ownerVersion is the version of the owner file's format.

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/commit"
+	"github.com/millrace/millrace/internal/objstore"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/objstore"
 )
 
 // firstTail is how much of a dead-letter file's end is read at first, and

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/millrace/millrace/internal/commit"
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // Summary is what a target's manifests add up to.

@@ -12,9 +12,9 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/internal/commit"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/dir"
-	"github.com/millrace/millrace/objstore/s3"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/dir"
+	"github.com/millrace/millrace/internal/objstore/s3"
 )
 
 // probeDir is apart from the temp folder, whose sweep could spoil a probe.

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/guard"
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 
 	"github.com/millrace/millrace/internal/exchange"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/varint"
-	"github.com/millrace/millrace/streams"
 )
 
 const commitVersion = 1

@@ -17,9 +17,9 @@ import (
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/natstest"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/keyed"
-	"github.com/millrace/millrace/streams"
 )
 
 func (r *rig) awaitWorkers(n int) {

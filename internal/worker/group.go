@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/exchange"
 	"github.com/millrace/millrace/internal/guard"
 	"github.com/millrace/millrace/internal/limit"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // A group is a key group that this worker owns. A round's goroutine uses its

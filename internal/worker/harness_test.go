@@ -22,10 +22,10 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/shuffle"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/partition"
-	"github.com/millrace/millrace/streams"
 )
 
 // A rig is a pipeline keyed by "k" on a real server.

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/exchange"
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // outputsHeader counts a group's outputs up to the end of the message that has it.

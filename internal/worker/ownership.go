@@ -10,8 +10,8 @@ import (
 
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/roster"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/keyed"
-	"github.com/millrace/millrace/streams"
 )
 
 // follow gives up and takes over groups until the worker has those that the

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/exchange"
 	"github.com/millrace/millrace/internal/limit"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // forwardEvery is how often a group that reads the source itself commits a

@@ -15,8 +15,8 @@ import (
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/roster"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/keyed"
-	"github.com/millrace/millrace/streams"
 )
 
 // A worker is one pipeline's loop. Only that loop calls the engine; reading,

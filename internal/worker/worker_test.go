@@ -14,9 +14,9 @@ import (
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/natstest"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/keyed"
-	"github.com/millrace/millrace/streams"
 )
 
 func TestAggregatesAndDeadLetters(t *testing.T) {

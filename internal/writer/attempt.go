@@ -17,7 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/format"
 	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 const (

@@ -17,11 +17,11 @@ import (
 	"github.com/millrace/millrace/internal/control/controltest"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/natstest"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/dir"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/dir"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func must[T any](v T, err error) T {

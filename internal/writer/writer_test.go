@@ -24,10 +24,10 @@ import (
 	"github.com/millrace/millrace/internal/control/controltest"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/natstest"
+	"github.com/millrace/millrace/internal/objstore/dir"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/objstore/dir"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func TestSeveralWritersWriteEveryRecordOnceInOrder(t *testing.T) {

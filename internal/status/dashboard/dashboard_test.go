@@ -19,7 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/status"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func request(handler http.Handler, method, url string) *httptest.ResponseRecorder {

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/objstore/internal/shared"
+	"github.com/millrace/millrace/internal/objstore/internal/shared"
 )
 
 // Delete implements objstore.Store, and removes the folders that it empties.

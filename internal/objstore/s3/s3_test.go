@@ -16,9 +16,9 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/s3"
 	"github.com/millrace/millrace/internal/storetest"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/s3"
 )
 
 const mib = storetest.MiB

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // linkRun links copies that all lead from one folder to one other. It returns

@@ -11,8 +11,8 @@ import (
 	"github.com/minio/minio-go/v7"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/internal/shared"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/internal/shared"
 )
 
 const (

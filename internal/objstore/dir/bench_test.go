@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/dir"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/dir"
 )
 
 // BenchmarkRename sets the store's copy and delete beside a bare link and unlink of the same files.

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/dir"
 	"github.com/millrace/millrace/internal/storetest"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/dir"
 )
 
 func TestACopyInTheMiddleOfALargeBatchIsCheckedLikeAnyOther(t *testing.T) {

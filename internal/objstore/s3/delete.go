@@ -7,8 +7,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/internal/shared"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/internal/shared"
 )
 
 // deleteBatches is how many bulk deletes are in flight.

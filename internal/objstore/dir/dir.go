@@ -18,8 +18,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/internal/shared"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/internal/shared"
 )
 
 // workers is how many files one call works on at a time.

@@ -5,7 +5,7 @@ package dir
 import (
 	"os"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // linkRun leaves every copy to link.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/internal/shared"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/internal/shared"
 )
 
 // List implements objstore.Store. It yields a symbolic link as a name that is

@@ -1,6 +1,6 @@
 package s3
 
-import "github.com/millrace/millrace/objstore"
+import "github.com/millrace/millrace/internal/objstore"
 
 // copyPart is the most that one request copies into a part. Parts go in parallel,
 // so smaller ones than S3 allows finish sooner.

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/internal/shared"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/internal/shared"
 )
 
 // folderTries bounds how often a write makes its folder again because a delete

@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/internal/shared"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/internal/shared"
 )
 
 // Copy implements objstore.Store. A copy of one source is a hard link. It never

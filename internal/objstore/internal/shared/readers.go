@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 // WrongSize is the error for got bytes where want were promised.

@@ -6,7 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/objstore"
 )
 
 func TestLayOutGivesEveryByteOnceInPartsThatS3Takes(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/s3"
 	"github.com/millrace/millrace/internal/storetest"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/s3"
 )
 
 func TestAnUnreachableEndpointIsNamed(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/dir"
 	"github.com/millrace/millrace/internal/storetest"
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/dir"
 )
 
 func must(t *testing.T, err error) {

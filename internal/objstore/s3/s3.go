@@ -24,8 +24,8 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/objstore/internal/shared"
+	"github.com/millrace/millrace/internal/objstore"
+	"github.com/millrace/millrace/internal/objstore/internal/shared"
 )
 
 // What S3 allows.
