@@ -4,9 +4,12 @@ import "time"
 
 // Bounds on the shuffle and the keyed workers.
 const (
-	// ShuffleRound is the size at which the shuffle writes what it has routed.
-	// It holds two rounds: one being filled and one being written.
-	ShuffleRound = 16 << 20
+	// ShuffleEntry, for each key group, is the size at which the shuffle writes
+	// what it has routed, within LeastShuffleRound and MostShuffleRound. It holds
+	// two rounds: one being filled and one being written.
+	ShuffleEntry      = 32 << 10
+	LeastShuffleRound = 4 << 20
+	MostShuffleRound  = 16 << 20
 	// CommitRound is how much input a worker applies before it must commit.
 	CommitRound = 128 << 20
 	// UncommittedBytes is the size of changed state and outboxes at which a

@@ -102,6 +102,12 @@ func (r *router) deadLetter(reason string) (err error) {
 	return err
 }
 
+// full reports whether the round should take no more. A round costs an append
+// for each group, so more groups get larger rounds.
+func (r *router) full() bool {
+	return r.size >= min(max(len(r.lanes)*limit.ShuffleEntry, limit.LeastShuffleRound), limit.MostShuffleRound)
+}
+
 // cut ends the round at a source sequence. Now and then it sweeps: groups that
 // have been idle get an empty entry, so that their workers' positions, behind
 // which the stream is trimmed, move on.

@@ -11,7 +11,6 @@ import (
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/exchange"
-	"github.com/millrace/millrace/internal/limit"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/keyed"
@@ -106,7 +105,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 			}
 		}
 		input := batches
-		if s.router.size >= limit.ShuffleRound {
+		if s.router.full() {
 			input = nil
 		}
 		select {
@@ -128,7 +127,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 
 func (s *shuffler) due() time.Time {
 	switch {
-	case s.complete || s.router.size >= limit.ShuffleRound:
+	case s.complete || s.router.full():
 		return time.Time{}
 	case s.pace.Pending():
 		return s.pace.Due(s.cut < s.p.State().Flush)
