@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -11,7 +12,9 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/millrace/millrace/internal/input"
 	"github.com/millrace/millrace/internal/limit"
@@ -19,6 +22,9 @@ import (
 )
 
 const (
+	// filesAtOnce bounds the decompressors, each of which may hold a large window.
+	filesAtOnce = 4
+
 	stdinName = "stdin"
 	note1252  = "is not UTF-8, and is read as Windows-1252; if that is wrong, name its --encoding"
 )
@@ -43,6 +49,37 @@ type file struct {
 }
 
 func (f *file) failed(err error) error { return fmt.Errorf("input %s: %w", f.name, err) }
+
+// openAll opens regular files a few at a time, and returns the error of the first
+// that has one. A pipe may block for ever, so it is opened once those before it are.
+func openAll(ctx context.Context, files []*file, stdin io.Reader, opt Options) error {
+	for len(files) > 0 {
+		n := 1
+		for n < min(len(files), runtime.GOMAXPROCS(0), filesAtOnce) && files[n].regular() {
+			n++
+		}
+		errs := make([]error, n)
+		var opening sync.WaitGroup
+		for i, f := range files[:n] {
+			opening.Go(func() {
+				if err := f.open(ctx, stdin, opt); err != nil {
+					errs[i] = f.failed(err)
+				}
+			})
+		}
+		opening.Wait()
+		if err := cmp.Or(errs...); err != nil {
+			return err
+		}
+		files = files[n:]
+	}
+	return nil
+}
+
+func (f *file) regular() bool {
+	info, err := os.Stat(f.name)
+	return f.name != stdinPath && err == nil && info.Mode().IsRegular()
+}
 
 func (f *file) open(ctx context.Context, stdin io.Reader, opt Options) error {
 	src, once, isStdin := stdin, true, f.name == stdinPath

@@ -83,14 +83,15 @@ func (in *Inputs) open(ctx context.Context, paths []string, stdin io.Reader) err
 	if err != nil {
 		return err
 	}
+	for _, name := range names {
+		in.all = append(in.all, &file{name: name, opt: in.opt.Options})
+	}
+	if err := openAll(ctx, in.all, stdin, in.opt); err != nil {
+		return err
+	}
 	var live []*file
 	seen, sampled := map[string]*file{}, 0
-	for _, name := range names {
-		f := &file{name: name, opt: in.opt.Options}
-		in.all = append(in.all, f)
-		if err := f.open(ctx, stdin, in.opt); err != nil {
-			return f.failed(err)
-		}
+	for _, f := range in.all {
 		switch first := seen[f.id]; {
 		case first != nil:
 			in.note("%s has the same content as %s: its records are added once", f.name, first.name)

@@ -25,7 +25,6 @@ type inputLog struct {
 	fence    *streams.Fence
 	maxData  int
 	at       position
-	scratch  []byte
 }
 
 func newInputLog(p *control.Pipeline, f *file) *inputLog {
@@ -115,7 +114,6 @@ func (l *inputLog) appendOnce(ctx context.Context, m message) (int64, error) {
 func (l *inputLog) store(ctx context.Context, m message) (err error) {
 	out := streams.Message{Subject: l.pipeline.Inputs().Subject(l.file.id, strconv.Itoa(m.group)), Header: m.header, Data: m.data}
 	out.Header[positionHeader] = []string{m.to.header(l.file.reading)}
-	l.scratch = control.Compress(&out, l.scratch)
 	if len(out.Data) > 0 && len(out.Data)+headerSize(out.Header) > l.maxData {
 		if out, err = l.pipeline.PutBlob(ctx, l.file.id, m.first, out); err != nil {
 			return err

@@ -3,8 +3,10 @@ package ingest
 import (
 	"bytes"
 
+	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/input"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // queued is how many messages may wait between reading and publishing.
@@ -30,8 +32,9 @@ type packer struct {
 	first int64 // the index of the first of them
 
 	// One pack is being filled and one published, and the rest are queued.
-	packs [queued + 2]record.Pack
-	turn  int
+	packs      [queued + 2]record.Pack
+	compressed [queued + 2][]byte
+	turn       int
 }
 
 // newPacker returns a packer whose packs are like template and, with their
@@ -78,7 +81,10 @@ func (p *packer) flush() {
 		return
 	}
 	pack := &p.packs[p.turn]
-	p.emit(pack.Header(), pack.Bytes(), p.at.advance(p.count))
+	m := streams.Message{Header: pack.Header(), Data: pack.Bytes()}
+	// Here, so that it overlaps the wait for the last pack's ack.
+	p.compressed[p.turn] = control.Compress(&m, p.compressed[p.turn])
+	p.emit(m.Header, m.Data, p.at.advance(p.count))
 	p.turn, p.count = (p.turn+1)%len(p.packs), 0
 	p.packs[p.turn].Reset()
 }
