@@ -35,7 +35,7 @@ func finalizeJobs() []job {
 		[]figure{relative("millrace", "bare", seconds, atMost(3))},
 	}, {
 		"finalize-10k", "10,000 temp objects of 1 KiB finalized on MinIO, and with 30 ms added to each request",
-		[]side{{"millrace", finalize(10_000, (*trial).s3Target), once}, {"bare", bareCopies(10_000), once}, {"30ms", finalize(10_000, farAway), once}},
+		[]side{{"millrace", finalize(10_000, (*trial).s3Target), often}, {"bare", bareCopies(10_000), often}, {"30ms", finalize(10_000, farAway), often}},
 		[]figure{relative("millrace", "bare", seconds, atMost(1.15), atMost(1.05)), relative("30ms", "millrace", seconds, atMost(1.5), atMost(1.1))},
 	}, {
 		"finalize-100k", "100,000 temp objects of 1 KiB finalized on MinIO",

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // The readings that many sides take.
@@ -20,6 +23,7 @@ const (
 	serversCPU = "Servers' CPU s"
 	peak       = "Peak MiB"
 	outputSize = "Output MiB"
+	stolen     = "Stolen %"
 )
 
 const mebibyte = 1 << 20
@@ -155,7 +159,7 @@ func (t *trial) measure(items int, work func() *process) {
 	}
 	runtime.GC()
 	syscall.Sync() // or the work would pay for writing out its own set-up
-	serversBefore, ownBefore, start := servers(), ownCPU(), time.Now()
+	serversBefore, ownBefore, stolenBefore, start := servers(), ownCPU(), t.stolenCPU(), time.Now()
 	p := work()
 	took, own := time.Since(start).Seconds(), ownCPU()-ownBefore
 	t.record(seconds, took)
@@ -169,6 +173,16 @@ func (t *trial) measure(items int, work func() *process) {
 	if used := servers() - serversBefore; used > 0 {
 		t.record(serversCPU, used)
 	}
+	t.record(stolen, math.Round(100*(t.stolenCPU()-stolenBefore)/took/float64(runtime.NumCPU())))
+}
+
+// stolenCPU returns the seconds for which a virtual machine's host has withheld its cores.
+func (t *trial) stolenCPU() float64 {
+	proc, err := procfs.NewDefaultFS()
+	t.must(err)
+	stat, err := proc.Stat()
+	t.must(err)
+	return stat.CPUTotal.Steal
 }
 
 func ownCPU() float64 {
