@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace/millrace/internal/proctest"
 )
 
 // Deadline bounds every wait of a test. It is long, as a passing test never reaches it.
@@ -59,17 +62,12 @@ func Cluster(t testing.TB) *NATS {
 	return n
 }
 
-// FreePorts returns loopback ports on which nothing listens now.
+// FreePorts returns loopback ports that are reserved for the test.
 func FreePorts(t testing.TB, count int) []int {
 	t.Helper()
 	ports := make([]int, count)
 	for i := range ports {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer listener.Close()
-		ports[i] = listener.Addr().(*net.TCPAddr).Port
+		ports[i] = int(netip.MustParseAddrPort(proctest.Address(t)).Port())
 	}
 	return ports
 }

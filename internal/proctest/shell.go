@@ -53,12 +53,18 @@ func (s Shell) Run(program string, args ...string) string {
 }
 
 // Address returns a loopback address on which nothing listens. The port lies below those that
-// the kernel gives to connections, so that a server finds it free again after a restart.
+// the kernel gives to connections, so that a server finds it free again after a restart. Until the
+// test ends it holds the UDP port of that number, so that no test in any process gets the same.
 func Address(t testing.TB) string {
 	t.Helper()
 	const first, last, tries = 10_000, 32_000, 100
 	for range tries {
 		address := fmt.Sprintf("127.0.0.1:%d", first+rand.IntN(last-first))
+		reservation, err := net.ListenPacket("udp", address)
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { _ = reservation.Close() })
 		if listener, err := net.Listen("tcp", address); err == nil && listener.Close() == nil {
 			return address
 		}
