@@ -105,20 +105,28 @@ func (r *run) serve(ctx context.Context, g *errgroup.Group) error {
 	}
 	// A bundle is taken only when a lane is free, which leaves the rest to other writers.
 	lanes := semaphore.NewWeighted(int64(r.lanes))
+	taking, stopTaking := context.WithCancelCause(ctx)
+	defer stopTaking(nil)
 	for {
-		if err := lanes.Acquire(ctx, 1); err != nil {
-			return err
+		if lanes.Acquire(taking, 1) != nil {
+			return context.Cause(taking)
 		}
-		job, err := queue.Take(ctx)
-		if err != nil {
+		job, err := queue.Take(taking)
+		if taking.Err() != nil {
+			if job != nil {
+				job.Release()
+			}
+			return context.Cause(taking)
+		} else if err != nil {
 			return err
 		}
 		g.Go(func() error {
 			draining, cancel := outlive(ctx, drainTime)
 			defer cancel()
 			if err := r.write(draining, job); err != nil {
+				stopTaking(err) // first, or another lane would take the same bundle again
 				job.Release()
-				return err // the lane stays shut, or it would take the same bundle again
+				return err
 			}
 			job.Done()
 			lanes.Release(1)
