@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
 func readFile(t *testing.T, name string) string {

@@ -23,20 +23,20 @@ type floor struct {
 // floors is the table in docs/architecture.md, from the top.
 var floors = []floor{
 	{name: "tests", packages: []string{
-		"bench", "integration", "internal/control/controltest", "internal/crashtest", "internal/faults",
-		"internal/miniotest", "internal/natstest", "internal/oracle", "internal/proctest", "internal/storetest",
+		"bench", "integration", "internal/testkit/controltest", "internal/testkit/crashtest", "internal/testkit/faults",
+		"internal/testkit/miniotest", "internal/testkit/natstest", "internal/testkit/oracle", "internal/testkit/proctest", "internal/testkit/storetest",
 	}},
 	{name: "mains", packages: []string{".", "cmd", "examples"}},
-	{name: "commands", packages: []string{"internal/cli", "internal/service"}},
+	{name: "commands", packages: []string{"internal/app/cli", "internal/app/service"}},
 	{name: "loops", apart: true, packages: []string{
-		"internal/finalizer", "internal/ingest", "internal/shuffle", "internal/status", "internal/worker", "internal/writer", "publisher",
+		"internal/files/finalizer", "internal/ingest", "internal/state/shuffle", "internal/app/status", "internal/state/worker", "internal/files/writer", "publisher",
 	}},
-	{name: "control", packages: []string{"internal/control", "internal/exchange", "internal/target"}},
-	{name: "adapters", apart: true, packages: []string{"internal/objstore", "internal/streams"}},
+	{name: "control", packages: []string{"internal/pipeline/control", "internal/state/wire", "internal/files/target"}},
+	{name: "adapters", apart: true, packages: []string{"objstore", "streams"}},
 	{name: "rules", packages: []string{
-		"event", "keyed", "partition", "internal/aggregate", "internal/commit", "internal/engine", "internal/format",
-		"internal/guard", "internal/handler", "internal/input", "internal/keying", "internal/limit", "internal/naming",
-		"internal/record", "internal/roster", "internal/spec", "internal/varint",
+		"event", "keyed", "partition", "internal/state/aggregate", "internal/files/commit", "internal/state/engine", "internal/files/format",
+		"internal/state/guard", "internal/state/handler", "internal/ingest/input", "internal/record/keying", "internal/limit", "internal/files/naming",
+		"internal/record", "internal/state/assignment", "internal/pipeline/spec", "internal/state/varint",
 	}},
 }
 

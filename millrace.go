@@ -9,7 +9,7 @@ package millrace
 import (
 	"os"
 
-	"github.com/millrace/millrace/internal/cli"
+	"github.com/millrace/millrace/internal/app/cli"
 	"github.com/millrace/millrace/keyed"
 )
 

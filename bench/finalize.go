@@ -16,9 +16,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/internal/commit"
-	"github.com/millrace/millrace/internal/control"
-	"github.com/millrace/millrace/internal/naming"
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/pipeline/control"
 )
 
 // folders is the number of destinations of temp objects, and so of parts in a bundle.

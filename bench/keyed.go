@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/pipeline/control"
 )
 
 const (

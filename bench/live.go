@@ -11,9 +11,9 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/millrace/millrace/internal/commit"
-	"github.com/millrace/millrace/internal/control"
-	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/streams"
 )
 
 const (

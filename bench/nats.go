@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/partition"
 )

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/pipeline/control"
 )
 
 const (

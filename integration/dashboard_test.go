@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/internal/proctest"
-	"github.com/millrace/millrace/internal/status"
+	"github.com/millrace/millrace/internal/app/status"
+	"github.com/millrace/millrace/internal/testkit/proctest"
 )
 
 // hostileText would add elements to a page that took it for HTML.

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/millrace/millrace/internal/proctest"
+	"github.com/millrace/millrace/internal/testkit/proctest"
 )
 
 // standInGo takes the toolchain's place in the Dockerfile's first stage. It hands

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/internal/miniotest"
-	"github.com/millrace/millrace/internal/proctest"
-	"github.com/millrace/millrace/internal/storetest"
-	"github.com/millrace/millrace/internal/target"
+	"github.com/millrace/millrace/internal/files/target"
+	"github.com/millrace/millrace/internal/testkit/miniotest"
+	"github.com/millrace/millrace/internal/testkit/proctest"
+	"github.com/millrace/millrace/internal/testkit/storetest"
 )
 
 // pythonWriter starts the example.

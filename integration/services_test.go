@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/internal/miniotest"
-	"github.com/millrace/millrace/internal/proctest"
-	"github.com/millrace/millrace/internal/storetest"
+	"github.com/millrace/millrace/internal/testkit/miniotest"
+	"github.com/millrace/millrace/internal/testkit/proctest"
+	"github.com/millrace/millrace/internal/testkit/storetest"
 )
 
 // watchedService is a service and its --http address.

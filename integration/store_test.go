@@ -15,12 +15,12 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"github.com/millrace/millrace/internal/commit"
-	"github.com/millrace/millrace/internal/miniotest"
-	"github.com/millrace/millrace/internal/objstore"
-	"github.com/millrace/millrace/internal/objstore/s3"
-	"github.com/millrace/millrace/internal/storetest"
-	"github.com/millrace/millrace/internal/target"
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/target"
+	"github.com/millrace/millrace/internal/testkit/miniotest"
+	"github.com/millrace/millrace/internal/testkit/storetest"
+	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/objstore/s3"
 )
 
 // wantStoreError fails the test unless err says want or, if want is empty, is nil.

@@ -7,8 +7,16 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/internal/handler"
-	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/state/handler"
+)
+
+const (
+	// maxOutputSize keeps what a handler emits, with its headers, within a NATS message.
+	maxOutputSize = 900 << 10
+	// maxCallOutput is the most that a handler may emit for one record or timer.
+	maxCallOutput = 64 << 20
+	// maxTimerName is the longest name of a timer, in bytes.
+	maxTimerName = 256
 )
 
 // Output is where a call sends things. They leave only if the call returns nil.
@@ -25,10 +33,10 @@ func (o *Output) Emit(v any) {
 	switch {
 	case err != nil:
 		o.call.Refuse(fmt.Errorf("encode an output: %w", err))
-	case len(data) > limit.OutputSize:
-		o.call.Refuse(fmt.Errorf("an output of %d bytes is over the limit of %d", len(data), limit.OutputSize))
-	case o.call.OutputBytes+len(data) > limit.CallOutput:
-		o.call.Refuse(fmt.Errorf("one call's outputs are over the limit of %d bytes", limit.CallOutput))
+	case len(data) > maxOutputSize:
+		o.call.Refuse(fmt.Errorf("an output of %d bytes is over the limit of %d", len(data), maxOutputSize))
+	case o.call.OutputBytes+len(data) > maxCallOutput:
+		o.call.Refuse(fmt.Errorf("one call's outputs are over the limit of %d bytes", maxCallOutput))
 	default:
 		o.call.Outputs = append(o.call.Outputs, data)
 		o.call.OutputBytes += len(data)
@@ -72,8 +80,8 @@ func (c *Context) SetTimer(name string, at time.Time) {
 	switch {
 	case !c.hasTimers:
 		c.call.Refuse(errors.New("the handler sets a timer but has no HandleTimer method"))
-	case name == "" || len(name) > limit.TimerName:
-		c.call.Refuse(fmt.Errorf("a timer's name must have 1 to %d bytes", limit.TimerName))
+	case name == "" || len(name) > maxTimerName:
+		c.call.Refuse(fmt.Errorf("a timer's name must have 1 to %d bytes", maxTimerName))
 	default:
 		c.call.Timers = append(c.call.Timers, handler.TimerChange{Name: name, At: at})
 	}

@@ -8,9 +8,8 @@ import (
 	"reflect"
 
 	"github.com/millrace/millrace/event"
-	"github.com/millrace/millrace/internal/guard"
-	"github.com/millrace/millrace/internal/handler"
-	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/state/guard"
+	"github.com/millrace/millrace/internal/state/handler"
 )
 
 // A Definition is a handler with a name, ready for millrace.Main or keyedtest.New.
@@ -84,8 +83,8 @@ func withState[S any](call *handler.Call, hasTimers bool, run func(*Context, *S)
 	if err != nil {
 		return Permanent(fmt.Errorf("encode the state: %w", err))
 	}
-	if len(data) > limit.StateSize {
-		return Permanent(fmt.Errorf("a state of %d bytes is over the limit of %d", len(data), limit.StateSize))
+	if len(data) > handler.MaxStateSize {
+		return Permanent(fmt.Errorf("a state of %d bytes is over the limit of %d", len(data), handler.MaxStateSize))
 	}
 	call.State = data
 	return nil

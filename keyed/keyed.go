@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/event"
-	"github.com/millrace/millrace/internal/handler"
+	"github.com/millrace/millrace/internal/state/handler"
 )
 
 // A Handler keeps a state of type S for each key. The state is stored as encoding/json writes it,

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/internal/keying"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/keying"
 )
 
 const (

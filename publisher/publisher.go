@@ -22,9 +22,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/millrace/millrace/internal/control"
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/streams"
 )
 
 var (

@@ -14,11 +14,11 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/millrace/millrace/internal/control"
-	"github.com/millrace/millrace/internal/control/controltest"
-	"github.com/millrace/millrace/internal/natstest"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/testkit/controltest"
+	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/partition"
 )
 

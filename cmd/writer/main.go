@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/millrace/millrace/internal/cli"
+	"github.com/millrace/millrace/internal/app/cli"
 )
 
 func main() { os.Exit(cli.Service("writer")) }

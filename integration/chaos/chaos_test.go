@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/internal/miniotest"
-	"github.com/millrace/millrace/internal/oracle"
-	"github.com/millrace/millrace/internal/proctest"
+	"github.com/millrace/millrace/internal/testkit/miniotest"
+	"github.com/millrace/millrace/internal/testkit/oracle"
+	"github.com/millrace/millrace/internal/testkit/proctest"
 )
 
 var (

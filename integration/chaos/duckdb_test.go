@@ -12,9 +12,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/millrace/millrace/internal/miniotest"
-	"github.com/millrace/millrace/internal/oracle"
-	"github.com/millrace/millrace/internal/proctest"
+	"github.com/millrace/millrace/internal/testkit/miniotest"
+	"github.com/millrace/millrace/internal/testkit/oracle"
+	"github.com/millrace/millrace/internal/testkit/proctest"
 )
 
 // TestDuckDBReadsEveryFormat joins files, leaves shards empty, and writes no record at all.

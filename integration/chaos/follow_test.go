@@ -13,8 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/millrace/millrace/internal/miniotest"
-	"github.com/millrace/millrace/internal/proctest"
+	"github.com/millrace/millrace/internal/testkit/miniotest"
+	"github.com/millrace/millrace/internal/testkit/proctest"
 )
 
 var followFor = flag.Duration("follow", 15*time.Second, "how long TestFollow goes on")

@@ -12,8 +12,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/millrace/millrace/internal/oracle"
-	"github.com/millrace/millrace/internal/proctest"
+	"github.com/millrace/millrace/internal/testkit/oracle"
+	"github.com/millrace/millrace/internal/testkit/proctest"
 )
 
 // createTotals makes the pipeline "totals" on a new server.

@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/millrace/millrace/internal/oracle"
-	"github.com/millrace/millrace/internal/proctest"
+	"github.com/millrace/millrace/internal/testkit/oracle"
+	"github.com/millrace/millrace/internal/testkit/proctest"
 )
 
 // workload is events whose times rise from now at a rate a second, and come out of order.

@@ -14,10 +14,10 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"github.com/millrace/millrace/internal/miniotest"
-	"github.com/millrace/millrace/internal/oracle"
-	"github.com/millrace/millrace/internal/proctest"
-	"github.com/millrace/millrace/internal/storetest"
+	"github.com/millrace/millrace/internal/testkit/miniotest"
+	"github.com/millrace/millrace/internal/testkit/oracle"
+	"github.com/millrace/millrace/internal/testkit/proctest"
+	"github.com/millrace/millrace/internal/testkit/storetest"
 )
 
 // writeEvents makes events.jsonl in the shell's directory.

@@ -2,7 +2,7 @@
 
 // Package chaos tests the programs as their users run them: real processes, real NATS
 // servers and a real MinIO, all on loopback. The tests kill, pause and disconnect them,
-// and internal/oracle judges what comes out. They need minio and duckdb on PATH.
+// and internal/testkit/oracle judges what comes out. They need minio and duckdb on PATH.
 package chaos
 
 import (
@@ -23,9 +23,9 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/millrace/millrace/internal/miniotest"
-	"github.com/millrace/millrace/internal/proctest"
-	"github.com/millrace/millrace/internal/storetest"
+	"github.com/millrace/millrace/internal/testkit/miniotest"
+	"github.com/millrace/millrace/internal/testkit/proctest"
+	"github.com/millrace/millrace/internal/testkit/storetest"
 )
 
 var (

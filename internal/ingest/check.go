@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/aggregate"
-	"github.com/millrace/millrace/internal/limit"
-	"github.com/millrace/millrace/internal/naming"
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/state/aggregate"
 )
 
 // Check holds the first records of each input against a normalized spec. It
@@ -72,7 +72,7 @@ func fieldsOf(s spec.Spec) (needed, wanted []string, err error) {
 // check adds the file's first records to the survey of all files, and says which
 // of the fields this one lacks, and what else is in doubt.
 func (f *file) check(ctx context.Context, s spec.Spec, all *record.Survey, fields []string) (doubts []string, err error) {
-	records, err := f.first(ctx, limit.InputSample, nil)
+	records, err := f.first(ctx, sampleRecords, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (f *file) check(ctx context.Context, s spec.Spec, all *record.Survey, field
 	}
 	if scattered(s, records) {
 		doubts = append(doubts, fmt.Sprintf("each of the first %d records of %s goes to a file of its own; many files are slow, "+
-			"and more than %d in one bundle halt the pipeline: check --destination and --window", len(records), f.name, limit.BundleFiles))
+			"and more than %d in one bundle halt the pipeline: check --destination and --window", len(records), f.name, commit.MaxBundleFiles))
 	}
 	early, err := checkTimes(s, records)
 	if early {
@@ -103,7 +103,7 @@ func (f *file) check(ctx context.Context, s spec.Spec, all *record.Survey, field
 // the destination is an ID. The writer would find that out only after many puts.
 func scattered(s spec.Spec, records []record.Record) bool {
 	p, err := newPreviewer(s)
-	if err != nil || len(records) < limit.InputSample {
+	if err != nil || len(records) < sampleRecords {
 		return false
 	}
 	seen := make(map[string]bool, len(records))

@@ -16,10 +16,12 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/millrace/millrace/internal/input"
-	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/ingest/input"
 	"github.com/millrace/millrace/internal/record"
 )
+
+// sampleBytes ends a sample early when its records are large.
+const sampleBytes = 4 << 20
 
 const (
 	// filesAtOnce bounds the decompressors, each of which may hold a large window.
@@ -213,7 +215,7 @@ func (f *file) first(ctx context.Context, n int, styles map[string]record.Style)
 			pack.Reset()
 		}
 		defer flush()
-		for size := 0; n > 0 && size < limit.InputSampleBytes; n-- {
+		for size := 0; n > 0 && size < sampleBytes; n-- {
 			rec, err := r.Next()
 			if err != nil {
 				return ignoreEOF(err)

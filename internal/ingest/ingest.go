@@ -23,10 +23,13 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/millrace/millrace/internal/input"
-	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/ingest/input"
 	"github.com/millrace/millrace/internal/record"
 )
+
+// sampleRecords is how many of an input's first records are checked against
+// the spec before anything is written.
+const sampleRecords = 1000
 
 // Options say how inputs are found and read.
 type Options struct {
@@ -50,7 +53,7 @@ func (o *Options) Flags() *pflag.FlagSet {
 	f.StringVar(&o.Delimiter, "delimiter", "", "CSV delimiter: a `character`, or comma, semicolon, tab, pipe or space (detected)")
 	f.StringVar(&o.Header, "header", "", "`line` of the CSV header; for a file with none, \"none\" or NAME,NAME,... (detected)")
 	f.StringVar(&o.Decimal, "decimal", "", "decimal `mark` of numbers in text: point or comma (detected for each column)")
-	f.IntVar(&o.MaxExpansion, "max-expansion", limit.InputExpansion, "refuse a large compressed input that expands more than this many `times`")
+	f.IntVar(&o.MaxExpansion, "max-expansion", input.MaxExpansion, "refuse a large compressed input that expands more than this many `times`")
 	return f
 }
 
@@ -104,10 +107,10 @@ func (in *Inputs) open(ctx context.Context, paths []string, stdin io.Reader) err
 			seen[f.id], in.files = f, append(in.files, f)
 		}
 		in.describe(f)
-		if len(in.sample) >= limit.InputSample || sampled >= limit.InputSampleBytes {
+		if len(in.sample) >= sampleRecords || sampled >= sampleBytes {
 			continue
 		}
-		records, err := f.first(ctx, limit.InputSample-len(in.sample), nil)
+		records, err := f.first(ctx, sampleRecords-len(in.sample), nil)
 		if err != nil {
 			return f.failed(err)
 		}

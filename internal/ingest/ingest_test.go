@@ -13,8 +13,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/millrace/millrace/internal/ingest"
-	"github.com/millrace/millrace/internal/input"
-	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/ingest/input"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
 // write makes files, given as pairs of name and content, in a new working directory.

@@ -9,8 +9,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/rs/zerolog"
 
-	"github.com/millrace/millrace/internal/control"
-	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/streams"
 )
 
 // errOutOfStep means that another publisher of the input has left its log where

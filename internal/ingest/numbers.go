@@ -6,12 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/aggregate"
-	"github.com/millrace/millrace/internal/format"
-	"github.com/millrace/millrace/internal/input"
-	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/ingest/input"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/state/aggregate"
 )
 
 // numberFields are the fields that a pipeline reads as numbers.
@@ -109,7 +108,7 @@ func watch(r *input.Reader, columns []*column) error {
 	for i, c := range columns {
 		places[i] = c.place
 	}
-	for range limit.InputSample {
+	for range sampleRecords {
 		if err := r.NextCells(places, func(i int, cell []byte) { columns[i].see(cell) }); err != nil {
 			return err
 		}

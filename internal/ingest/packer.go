@@ -3,10 +3,10 @@ package ingest
 import (
 	"bytes"
 
-	"github.com/millrace/millrace/internal/control"
-	"github.com/millrace/millrace/internal/input"
+	"github.com/millrace/millrace/internal/ingest/input"
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/streams"
 )
 
 // queued is how many messages may wait between reading and publishing.

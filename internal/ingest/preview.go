@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/commit"
-	"github.com/millrace/millrace/internal/keying"
-	"github.com/millrace/millrace/internal/naming"
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/record/keying"
 )
 
 // previewRecords is how many records of each input a preview shows.

@@ -10,11 +10,13 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/internal/control"
-	"github.com/millrace/millrace/internal/input"
-	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/ingest/input"
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
 )
+
+// packBytes is the size of a pack read from a file, where the server allows it.
+const packBytes = 512 << 10
 
 // drainTime is how long a live input's last records may take to be published
 // after the command is stopped. They have left the pipe, and cannot be read again.
@@ -143,7 +145,7 @@ func (p *publisher) produce(ctx context.Context, from position, send func(messag
 	var out sink
 	use := func(r *input.Reader, stored *tally) error {
 		template := record.Pack{Input: f.name, Text: r.Info().Format == input.Text, Styles: styles}
-		packs := newPacker(template, min(limit.InputPack, p.log.maxData), from, func(m message) { send(m, stored.size) })
+		packs := newPacker(template, min(packBytes, p.log.maxData), from, func(m message) { send(m, stored.size) })
 		if out = packs; p.pipeline.Spec.SkipShuffle {
 			if out, err = newSplitter(p.pipeline.Spec, packs); err != nil {
 				return err

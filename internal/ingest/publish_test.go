@@ -14,15 +14,15 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/internal/control"
-	"github.com/millrace/millrace/internal/control/controltest"
 	"github.com/millrace/millrace/internal/ingest"
-	"github.com/millrace/millrace/internal/input"
-	"github.com/millrace/millrace/internal/natstest"
+	"github.com/millrace/millrace/internal/ingest/input"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/testkit/controltest"
+	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/partition"
+	"github.com/millrace/millrace/streams"
 )
 
 // stored is a record as a stage gets it.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/ingest/input"
 )
 
 const (
@@ -70,7 +70,7 @@ func (p *pump) gather(ctx context.Context) {
 	if !p.take(ctx, time.After(firstWait)) {
 		return
 	}
-	for timeout := time.After(gatherWait); len(p.held) < limit.InputHead && p.take(ctx, timeout); {
+	for timeout := time.After(gatherWait); len(p.held) < input.HeadBytes && p.take(ctx, timeout); {
 		continue
 	}
 }

@@ -1,13 +1,16 @@
 package ingest
 
 import (
-	"github.com/millrace/millrace/internal/input"
-	"github.com/millrace/millrace/internal/keying"
-	"github.com/millrace/millrace/internal/limit"
+	"github.com/millrace/millrace/internal/ingest/input"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/partition"
 )
+
+// chunkBytes is how much input is split by key group at a time when
+// publishers partition.
+const chunkBytes = 8 << 20
 
 // splitter partitions records for a pipeline that skips the shuffle. It holds a
 // chunk of them, and gives it to a packer one key group after the other.
@@ -73,7 +76,7 @@ func (s *splitter) add(rec input.Record) {
 	s.count++
 	// A chunk that was begun by another publisher keeps the length that it had.
 	begun := s.packer.at.chunk
-	if s.count == begun || begun == 0 && int64(len(s.data))+s.count*heldSize >= limit.InputChunk {
+	if s.count == begun || begun == 0 && int64(len(s.data))+s.count*heldSize >= chunkBytes {
 		s.flush()
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/millrace/millrace/internal/limit"
 )
 
 // envelope is the members that make a record a CloudEvent. The content decides,
@@ -44,7 +42,7 @@ func (s *Scanner) decodeData() {
 	s.arena = arena
 	body := trimBody(s.built(start))
 	p := parser{pass: s.parser.pass}
-	if at(body, 0) != '{' || p.capture(body, 0, limit.Nesting-1, data) != len(body) {
+	if at(body, 0) != '{' || p.capture(body, 0, maxNesting-1, data) != len(body) {
 		data.forget()
 		return
 	}
@@ -86,7 +84,7 @@ func appendStructured(dst []byte, r *Record) ([]byte, error) {
 	if declared || media == "" {
 		var p parser
 		body := trimBody(r.Data)
-		end := p.value(body, 0, limit.Nesting-1, nil)
+		end := p.value(body, 0, maxNesting-1, nil)
 		if end == len(body) {
 			return append(append(append(dst, `,"data":`...), body...), '}'), nil
 		}

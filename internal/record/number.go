@@ -6,9 +6,11 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/millrace/millrace/internal/limit"
 )
+
+// MaxNumberDigits is the length of the longest number, written without an
+// exponent. Every float64 fits.
+const MaxNumberDigits = 400
 
 // AppendNumber appends a number, or a string that holds one in the given style,
 // as plain decimal text: an optional minus, digits with no leading zero, and
@@ -41,8 +43,8 @@ func (v Value) AppendNumber(dst []byte, style Style) ([]byte, error) {
 		return dst, fmt.Errorf("%s is not a number with a decimal comma, as the rest of its column has", v.Excerpt())
 	case !ok:
 		return dst, fmt.Errorf("%s is not a number", v.Excerpt())
-	case len(n.whole)+len(n.fraction)+max(n.exponent, -n.exponent) > limit.NumberDigits:
-		return dst, fmt.Errorf("%s has more than %d digits", v.Excerpt(), limit.NumberDigits)
+	case len(n.whole)+len(n.fraction)+max(n.exponent, -n.exponent) > MaxNumberDigits:
+		return dst, fmt.Errorf("%s has more than %d digits", v.Excerpt(), MaxNumberDigits)
 	}
 	return n.append(dst), nil
 }
@@ -60,7 +62,7 @@ func isPlainDecimal(text []byte) bool {
 	if at(text, end) == '.' && isDigit(at(text, end+1)) {
 		end = digitsEnd(text, end+1)
 	}
-	return end == len(text) && end <= limit.NumberDigits
+	return end == len(text) && end <= MaxNumberDigits
 }
 
 // numeral is a number as it was written.

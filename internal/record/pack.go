@@ -5,8 +5,14 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+)
 
-	"github.com/millrace/millrace/internal/limit"
+const (
+	// maxPackLinesBytes bounds the header that holds a pack's line numbers, since
+	// JetStream refuses a message with more than 64 KiB of headers.
+	maxPackLinesBytes = 24 << 10
+	// maxReasonBytes bounds the reason that travels with a rejected record.
+	maxReasonBytes = 1024
 )
 
 // ContentTypePack marks a message as JSON Lines.
@@ -68,7 +74,7 @@ func (p *Pack) Add(line []byte, lineNo int) {
 // appendRun leaves out what is beyond the limit: those records lose their line
 // numbers, but the message can still be published.
 func appendRun(runs []byte, step, count int) []byte {
-	if count == 0 || len(runs) >= limit.PackLinesBytes {
+	if count == 0 || len(runs) >= maxPackLinesBytes {
 		return runs
 	}
 	if len(runs) > 0 {
@@ -92,7 +98,7 @@ func (p *Pack) Size() int { return len(p.body) + len(p.runs) }
 // numbers.
 func (p *Pack) Full(size int) bool {
 	const lastRuns = 64
-	return p.Size() >= size || len(p.runs) >= limit.PackLinesBytes-lastRuns
+	return p.Size() >= size || len(p.runs) >= maxPackLinesBytes-lastRuns
 }
 
 // Bytes returns the message's body. It is valid until Reset.
@@ -128,7 +134,7 @@ func RejectedHeader(input string, line int, reason string) map[string][]string {
 		headerKind:   {kindRejected},
 		headerInput:  {escapeHeader(input)},
 		headerLines:  {strconv.Itoa(line)},
-		headerReason: {escapeHeader(clip(reason, limit.ReasonBytes))},
+		headerReason: {escapeHeader(clip(reason, maxReasonBytes))},
 	}
 }
 

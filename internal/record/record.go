@@ -16,6 +16,9 @@ import (
 	"time"
 )
 
+// MaxRecordBytes is the size of the largest record.
+const MaxRecordBytes = 16 << 20
+
 // Message is one message of a source stream. It has the layout of
 // streams.Message, so that a pointer to one converts to a pointer to the other.
 type Message struct {

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/millrace/millrace/internal/limit"
 )
 
 // Scanner validates records and looks up a fixed list of fields in them. What
@@ -72,8 +70,8 @@ func (s *Scanner) scan(r *Record) error {
 	switch {
 	case r.Rejected != "":
 		return errors.New(r.Rejected)
-	case len(r.Data) > limit.RecordBytes:
-		return fmt.Errorf("the record has %d bytes, over the limit of %d", len(r.Data), limit.RecordBytes)
+	case len(r.Data) > MaxRecordBytes:
+		return fmt.Errorf("the record has %d bytes, over the limit of %d", len(r.Data), MaxRecordBytes)
 	case r.Text:
 		if !utf8.Valid(r.Data) {
 			return errors.New("the text is not valid UTF-8")
@@ -105,7 +103,7 @@ func (s *Scanner) wrapText(line []byte) []byte {
 func (s *Scanner) built(start int) []byte { return s.arena[start:len(s.arena):len(s.arena)] }
 
 func (s *Scanner) parse(doc []byte) error {
-	end := s.parser.value(doc, 0, limit.Nesting, &s.root)
+	end := s.parser.value(doc, 0, maxNesting, &s.root)
 	if end != len(doc) {
 		return s.parser.explain(doc, end)
 	}
@@ -129,7 +127,7 @@ func (p *parser) explain(doc []byte, end int) error {
 	r, size := utf8.DecodeRune(doc[min(i, len(doc)):])
 	switch {
 	case p.tooDeep:
-		return fmt.Errorf("the record is nested more than %d deep", limit.Nesting)
+		return fmt.Errorf("the record is nested more than %d deep", maxNesting)
 	case bytes.HasPrefix(doc, []byte("\x1f\x8b")) || bytes.HasPrefix(doc, []byte("\x28\xb5\x2f\xfd")):
 		return errors.New("the record is compressed; publish it uncompressed, or as a file")
 	case isUTF16(doc):

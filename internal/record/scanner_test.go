@@ -10,8 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
-
-	"github.com/millrace/millrace/internal/limit"
 )
 
 func header(pairs ...string) map[string][]string {
@@ -133,24 +131,24 @@ func TestScanGivesTheReason(t *testing.T) {
 	nested := func(n int) string { return strings.Repeat(`{"a":`, n) + "1" + strings.Repeat("}", n) }
 	s := newScanner(t, "a", "subject:")
 	for doc, reason := range map[string]string{
-		`{"a":1`:                  "ends too soon",
-		`{"a":1,}`:                `unexpected "}" at byte 8`,
-		`{"a":1} x`:               `"x" follows the value`,
-		`{"a":NaN}`:               `unexpected "N"`,
-		"{\"a\":\"caf\xe9\"}":     "not valid UTF-8, at byte 10",
-		`42`:                      "is a number, not a JSON object",
-		`[{"a":1}]`:               "is an array, not a JSON object",
-		"\x1f\x8b\x08":            "compressed",
-		"\xff\xfeh\x00":           "UTF-16",
-		nested(limit.Nesting + 1): "nested more than 512 deep",
-		`{"a":"` + strings.Repeat("x", limit.RecordBytes) + `"}`: "over the limit",
+		`{"a":1`:               "ends too soon",
+		`{"a":1,}`:             `unexpected "}" at byte 8`,
+		`{"a":1} x`:            `"x" follows the value`,
+		`{"a":NaN}`:            `unexpected "N"`,
+		"{\"a\":\"caf\xe9\"}":  "not valid UTF-8, at byte 10",
+		`42`:                   "is a number, not a JSON object",
+		`[{"a":1}]`:            "is an array, not a JSON object",
+		"\x1f\x8b\x08":         "compressed",
+		"\xff\xfeh\x00":        "UTF-16",
+		nested(maxNesting + 1): "nested more than 512 deep",
+		`{"a":"` + strings.Repeat("x", MaxRecordBytes) + `"}`: "over the limit",
 	} {
 		wantError(t, s.Scan(&Record{Msg: &Message{Subject: "s"}, Data: []byte(doc)}), reason)
 		if s.Value(0).Kind != Missing || s.Value(1).Kind != Missing {
 			t.Errorf("%.20q left a field behind", doc)
 		}
 	}
-	if err := s.Scan(&Record{Data: []byte(nested(limit.Nesting))}); err != nil {
+	if err := s.Scan(&Record{Data: []byte(nested(maxNesting))}); err != nil {
 		t.Errorf("nesting at the limit: %v", err)
 	}
 	wantError(t, s.Scan(&Record{Data: []byte("caf\xe9"), Text: true}), "not valid UTF-8")
@@ -258,7 +256,7 @@ func FuzzScan(f *testing.F) {
 		f.Add([]byte(doc), "a.b.1.c")
 	}
 	f.Fuzz(func(t *testing.T, data []byte, path string) {
-		if path == "" || strings.Count(path, ".") > mixedDots || len(data) > 2*limit.Nesting {
+		if path == "" || strings.Count(path, ".") > mixedDots || len(data) > 2*maxNesting {
 			return
 		}
 		paths := []string{path, "a"}

@@ -6,9 +6,10 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
-
-	"github.com/millrace/millrace/internal/limit"
 )
+
+// maxNesting is how deep objects and arrays may lie in a record.
+const maxNesting = 512
 
 // Split yields the records of a message, in order: the lines of a pack, the
 // elements of an array of objects, each of several objects, or else the body.
@@ -82,7 +83,7 @@ func (m *Message) splitBody(yield func(Record) bool) {
 	}
 	var p parser
 	for i, index := p.space(body, start), 0; i < len(body) && body[i] != ']'; index++ {
-		end := p.value(body, i, limit.Nesting, nil)
+		end := p.value(body, i, maxNesting, nil)
 		if !yield(Record{Msg: m, Index: index, Data: body[i:end:end], whole: true}) {
 			return
 		}
@@ -118,7 +119,7 @@ func isSequence(body []byte) bool {
 		if body[i] != '{' {
 			return false
 		}
-		if i = p.value(body, i, limit.Nesting, nil); i < 0 {
+		if i = p.value(body, i, maxNesting, nil); i < 0 {
 			return false
 		}
 	}
@@ -130,7 +131,7 @@ func isSequence(body []byte) bool {
 func isArrayOfObjects(body []byte) bool {
 	var p parser
 	first := at(body, p.space(body, 1))
-	return (first == '{' || first == ']') && p.value(body, 0, limit.Nesting+1, nil) == len(body)
+	return (first == '{' || first == ']') && p.value(body, 0, maxNesting+1, nil) == len(body)
 }
 
 // spansLines reports whether a body that is labelled JSON Lines is really an

@@ -11,8 +11,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
-
-	"github.com/millrace/millrace/internal/limit"
 )
 
 func TestSplit(t *testing.T) {
@@ -100,7 +98,7 @@ func TestPackHeadersStayBounded(t *testing.T) {
 	}
 	pack.Styles["z"] = DecimalComma
 	m := &Message{Header: pack.Header(), Data: pack.Bytes()}
-	if size := len(fmt.Sprint(m.Header)); size > limit.PackLinesBytes+limit.PackStylesBytes+1024 || !pack.Full(1<<30) {
+	if size := len(fmt.Sprint(m.Header)); size > maxPackLinesBytes+maxPackStylesBytes+1024 || !pack.Full(1<<30) {
 		t.Errorf("the headers have %d bytes, and Full = %t", size, pack.Full(1<<30))
 	}
 	records := slices.Collect(Split(m))

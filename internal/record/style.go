@@ -7,9 +7,10 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/millrace/millrace/internal/limit"
 )
+
+// maxPackStylesBytes bounds the header that holds a pack's number styles.
+const maxPackStylesBytes = 16 << 10
 
 // Style is how the strings of one column write numbers.
 type Style uint8
@@ -99,11 +100,11 @@ func encodeStyles(styles styleSet) string {
 				continue
 			}
 			entry := url.QueryEscape(name) + "=" + styles[name].String()
-			if size += len(entry) + 1; size <= limit.PackStylesBytes {
+			if size += len(entry) + 1; size <= maxPackStylesBytes {
 				entries = append(entries, entry)
 			}
 		}
-		return strings.Join(entries, "&"), size <= limit.PackStylesBytes
+		return strings.Join(entries, "&"), size <= maxPackStylesBytes
 	}
 	header, complete := encode(styles[otherFields])
 	if !complete {

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	"github.com/millrace/millrace/internal/limit"
 )
 
 // Kind is the JSON type of a value.
@@ -111,7 +109,7 @@ func members(b []byte, yield func([]byte, Value) bool) {
 			name = appendUnescaped(nil, name)
 		}
 		i = p.space(b, p.space(b, end)+1)
-		if end = p.value(b, i, limit.Nesting, nil); end < 0 || !yield(name, valueOf(b[i:end:end])) {
+		if end = p.value(b, i, maxNesting, nil); end < 0 || !yield(name, valueOf(b[i:end:end])) {
 			return
 		}
 		i = p.space(b, end)

@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/event"
-	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/internal/guard"
-	"github.com/millrace/millrace/internal/keying"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/partition"
 )

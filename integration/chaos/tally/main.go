@@ -4,7 +4,7 @@ package main
 import (
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/event"
-	"github.com/millrace/millrace/internal/oracle"
+	"github.com/millrace/millrace/internal/testkit/oracle"
 	"github.com/millrace/millrace/keyed"
 )
 

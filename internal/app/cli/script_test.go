@@ -1,0 +1,60 @@
+package cli_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/millrace/millrace/internal/app/cli"
+	"github.com/millrace/millrace/internal/testkit/natstest"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"millrace": func() {
+		code := cli.Main()
+		if code != 0 {
+			fmt.Fprintln(os.Stderr, "exit", code) // a script cannot see the code itself
+		}
+		os.Exit(code)
+	}})
+}
+
+// TestScripts runs the commands as a user would. In a script, `nats` starts a
+// server and sets NATS_URL, `stream NAME SUBJECT` adds a stream to it, and
+// `pub SUBJECT BODY...` publishes and wants an ack.
+func TestScripts(t *testing.T) {
+	type key struct{}
+	client := func(ts *testscript.TestScript) *jetstream.JetStream { return ts.Value(key{}).(*jetstream.JetStream) }
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata", RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+			env.Setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Values[key{}] = new(jetstream.JetStream)
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"nats": func(ts *testscript.TestScript, _ bool, _ []string) {
+				server := natstest.Start(t)
+				*client(ts) = server.JetStream()
+				ts.Setenv("NATS_URL", server.URL())
+			},
+			"stream": func(ts *testscript.TestScript, _ bool, args []string) {
+				_, err := (*client(ts)).CreateStream(t.Context(), jetstream.StreamConfig{Name: args[0], Subjects: args[1:]})
+				ts.Check(err)
+			},
+			"pub": func(ts *testscript.TestScript, refused bool, args []string) {
+				for _, body := range args[1:] {
+					if _, err := (*client(ts)).Publish(t.Context(), args[0], []byte(body)); (err != nil) != refused {
+						ts.Fatalf("publishing %s: %v", strings.Join(args, " "), err)
+					}
+				}
+			},
+		},
+	})
+}

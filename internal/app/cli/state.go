@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/state/worker"
+)
+
+func (a *app) stateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "state NAME [KEY]",
+		Short: "Print committed keyed state",
+		Long:  "State prints each key's committed state as JSON Lines, sorted by key. It needs no running worker.",
+		Example: `  millrace state totals
+  millrace state totals ann`,
+		Args: arguments(1, 2),
+	}
+	a.addJSONLinesFlag(cmd)
+	a.addNATSFlags(cmd)
+	cmd.RunE = a.onPipeline(func(ctx context.Context, p *control.Pipeline, key []string) error {
+		if !p.Spec.HasKeyed() {
+			return spec.Errorf("pipeline %s has no keyed stage, and so no state", p.Spec.Name)
+		}
+		if len(key) == 0 {
+			return a.printState(ctx, p)
+		}
+		entry, found, err := worker.StateOf(ctx, p, key[0])
+		if err != nil {
+			return err
+		} else if !found {
+			return fmt.Errorf("key %q has no state in pipeline %s", key[0], p.Spec.Name)
+		}
+		_, err = a.stdout.Write(append(entry.AppendJSON(nil), '\n'))
+		return err
+	})
+	return cmd
+}
+
+func (a *app) printState(ctx context.Context, p *control.Pipeline) error {
+	out := bufio.NewWriter(a.stdout)
+	for entry, err := range worker.State(ctx, p) {
+		if err == nil {
+			_, err = out.Write(append(entry.AppendJSON(out.AvailableBuffer()), '\n'))
+		}
+		if err != nil {
+			return errors.Join(err, out.Flush())
+		}
+	}
+	return out.Flush()
+}

@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/files/target"
+)
+
+func (a *app) verifyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify URL",
+		Short: "Hold a target's files against their manifests",
+		Long: `Verify reads every committed file. It reports missing, changed and unlisted files, and any gap or
+overlap in the source that the commits cover. It needs no NATS, and exits 3 if it finds a problem.`,
+		Example: `  millrace verify out
+  millrace verify s3://lake/orders --json`,
+		Args: arguments(1, 1),
+	}
+	a.addJSONFlag(cmd)
+	a.addS3Flags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, err := a.openTarget(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		defer t.Close()
+		report, err := target.Verify(cmd.Context(), t)
+		if errors.Is(err, target.ErrNoOutput) {
+			return fmt.Errorf("%s: %w", args[0], err)
+		} else if err != nil {
+			return err
+		}
+		if err := printResult(a, report, func(w io.Writer) { printVerified(w, report) }); err != nil || report.OK() {
+			return err
+		}
+		return errFound
+	}
+	return cmd
+}
+
+func printVerified(w io.Writer, r *target.Report) {
+	var problems int64
+	for _, n := range r.Counts {
+		problems += int64(n)
+	}
+	for _, problem := range r.Problems {
+		fmt.Fprintln(w, problem)
+	}
+	verdict := "OK"
+	if problems > 0 {
+		verdict = counted(problems, "problem")
+	}
+	fmt.Fprintf(w, "%s: %s in %s (%s), %s, %s.\n", verdict, counted(r.Records, "record"), counted(r.Files, "file"),
+		humanize.IBytes(uint64(r.Bytes)), counted(r.DeadLetters, "dead letter"), counted(r.Commits, "commit"))
+	if !r.Finished {
+		fmt.Fprintf(w, "The pipeline has not finished: %s wait for a commit.\n", counted(r.TempObjects, "temp object"))
+	}
+}

@@ -1,0 +1,155 @@
+// Package status answers "is it keeping up, and if not, why".
+//
+// It reads only what control stores, and writes nothing. A pipeline that cannot
+// be read is reported as such and hides no other. A Report holds users' text as
+// it came: whoever shows it makes it harmless. Its JSON only ever gains fields.
+package status
+
+import (
+	"time"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+)
+
+// Health is the verdict on a pipeline or a stage.
+type Health string
+
+// The verdicts, from best to worst.
+const (
+	Done      Health = "done"
+	KeepingUp Health = "keeping-up"
+	Behind    Health = "behind"  // it works, but messages wait too long
+	Blocked   Health = "blocked" // it needs a process, or retries an error
+	Unknown   Health = "unknown" // it cannot be read
+	Halted    Health = "halted"
+)
+
+// Report is one reading of the pipelines and the live services.
+type Report struct {
+	Time      time.Time  `json:"time"`
+	Pipelines []Pipeline `json:"pipelines"`
+	Processes []Process  `json:"processes"`
+}
+
+// Process is a live service.
+type Process struct {
+	ID        string    `json:"id"`
+	Version   string    `json:"version"`
+	Started   time.Time `json:"started"`
+	Roles     []string  `json:"roles"`
+	Pipelines []string  `json:"pipelines,omitempty"` // none means all
+	Handlers  []string  `json:"handlers,omitempty"`
+}
+
+// Pipeline is the status of one pipeline.
+type Pipeline struct {
+	Name     string        `json:"name"`
+	ID       string        `json:"id"`
+	Revision int           `json:"revision"`
+	Created  time.Time     `json:"created,omitzero"`
+	Phase    control.Phase `json:"phase"`
+	Health   Health        `json:"health"`
+	Source   string        `json:"source"`
+	// Last is the source's last sequence.
+	Last   uint64  `json:"last"`
+	Stages []Stage `json:"stages"`
+	Halt   *Halt   `json:"halt,omitempty"`
+	// Error is why some of the pipeline could not be read.
+	Error string `json:"error,omitempty"`
+}
+
+// Halt is why a pipeline has stopped, and how to go on.
+type Halt struct {
+	Reason string    `json:"reason"`
+	Remedy string    `json:"remedy"`
+	Role   string    `json:"role,omitempty"`
+	Time   time.Time `json:"time"`
+}
+
+// Stage is the status of one stage. Counts are totals since the pipeline was created.
+type Stage struct {
+	Name     control.Stage `json:"name"`
+	Health   Health        `json:"health"`
+	Leader   string        `json:"leader,omitempty"`
+	Reported time.Time     `json:"reported,omitzero"`
+	Through  uint64        `json:"through"`
+	// Lag counts the source's messages from the oldest that waits. A pack is one.
+	Lag        uint64  `json:"lag"`
+	LagSeconds float64 `json:"lag_seconds"`
+	Rate       float64 `json:"rate"` // records a second
+
+	Records     int64     `json:"records"`
+	DeadLetters int64     `json:"dead_letters"`
+	Causes      []Cause   `json:"causes"` // the most frequent first
+	Waiting     string    `json:"waiting,omitempty"`
+	Problems    []Problem `json:"problems"`
+
+	Files *Files `json:"files,omitempty"`
+	Keyed *Keyed `json:"keyed,omitempty"`
+}
+
+// Cause counts like dead letters.
+type Cause struct {
+	Cause string `json:"cause"`
+	Count int64  `json:"count"`
+}
+
+// Problem is something that holds a stage up.
+type Problem struct {
+	Kind   ProblemKind `json:"kind"`
+	Text   string      `json:"text"`
+	Remedy string      `json:"remedy,omitempty"`
+	Since  time.Time   `json:"since,omitzero"`
+}
+
+// ProblemKind tells programs one sort of Problem from another.
+type ProblemKind string
+
+// The kinds. Each but Lagging makes its stage Blocked.
+const (
+	NoProcess ProblemKind = "no-process"
+	NoHandler ProblemKind = "no-handler"
+	Outage    ProblemKind = "outage"
+	Retrying  ProblemKind = "retrying"
+	Unowned   ProblemKind = "unowned"
+	Lagging   ProblemKind = "lagging"
+)
+
+// Files is what only the files stage has.
+type Files struct {
+	To            string    `json:"to"`
+	WindowSeconds float64   `json:"window_seconds,omitempty"`
+	Bundles       int64     `json:"bundles"`
+	Commits       int64     `json:"commits"`
+	Files         int64     `json:"files"`
+	Bytes         int64     `json:"bytes"`
+	Watermark     time.Time `json:"watermark,omitzero"`
+}
+
+// Keyed is what only the keyed stage has.
+type Keyed struct {
+	Key        string   `json:"key"`
+	Aggregate  string   `json:"aggregate,omitempty"`
+	Handler    string   `json:"handler,omitempty"`
+	KeyGroups  int      `json:"key_groups"`
+	Keys       int64    `json:"keys"`
+	Misaligned int64    `json:"misaligned"`
+	Dropped    int64    `json:"dropped"`
+	Outputs    int64    `json:"outputs"`
+	Workers    []Worker `json:"workers"`
+	Unowned    []int    `json:"unowned"`
+	Load       []int64  `json:"load"` // records applied, by key group
+	// GroupSkew is the load of HottestGroup over the mean, and WorkerSkew that of
+	// the busiest worker. Even is 1; with no load both are 0.
+	GroupSkew    float64 `json:"group_skew"`
+	WorkerSkew   float64 `json:"worker_skew"`
+	HottestGroup int     `json:"hottest_group"`
+}
+
+// Worker is a live keyed worker and its share.
+type Worker struct {
+	ID       string `json:"id"`
+	Groups   []int  `json:"groups"`
+	Load     int64  `json:"load"`
+	Retrying string `json:"retrying,omitempty"`
+}

@@ -1,0 +1,38 @@
+package commit
+
+import (
+	"time"
+
+	"github.com/millrace/millrace/internal/files/naming"
+)
+
+// Config is the part of a pipeline's spec that decides commits. FileSize may
+// change during a pipeline's life; the rest may not.
+type Config struct {
+	Pipeline, PipelineID string
+	// External says that other programs write the temp objects.
+	External bool
+	// Batch says that nothing is committed before the end, windows included.
+	Batch bool
+
+	Destination *naming.Destination
+	FileName    *naming.FileName
+	Shards      int
+	FileSize    int64
+	SkipIfEmpty bool
+
+	Window, Lateness time.Duration
+}
+
+func (c *Config) windowed() bool { return c.Window > 0 }
+
+// Continuous reports whether there can be commits before the end.
+func (c *Config) Continuous() bool { return c.windowed() && !c.Batch }
+
+// TempPrefix is the folder that holds all of the pipeline's temp objects.
+func (c *Config) TempPrefix() string {
+	if c.External {
+		return TempDir
+	}
+	return TempPrefix(c.Pipeline, c.PipelineID)
+}

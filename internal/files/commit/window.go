@@ -1,0 +1,212 @@
+package commit
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// maxPaneFiles is the number of waiting temp objects at which a window of a
+	// continuous pipeline commits without waiting any longer.
+	maxPaneFiles = 100_000
+	// maxOpenFolders is the most folders that can wait for their _SUCCESS.
+	maxOpenFolders = 100_000
+	// maxClockSkew is how far an event time may lie after its bundle's cut and
+	// still move the watermark.
+	maxClockSkew = time.Minute
+)
+
+// pane is the files of one window that wait for a commit.
+type pane struct {
+	Destinations map[string]*destination `json:"destinations"`
+	Files        int                     `json:"files"`
+	Records      int64                   `json:"records"`
+	DrawnFrom    Range                   `json:"drawn_from"`
+	// Late says that the watermark had passed the window before the pane opened,
+	// and Future that the window lay ahead of the clock. Neither can count on the
+	// watermark, so both wait by the cuts' times, backlog or not.
+	Late   bool `json:"late,omitempty"`
+	Future bool `json:"future,omitempty"`
+	// Now and Quiet are the state's when the pane opened.
+	Now   Millis `json:"now"`
+	Quiet Millis `json:"quiet"`
+}
+
+type destination struct {
+	Files []File `json:"files"`
+	// Time is that of one of its records, which places it in its folders' periods.
+	Time Millis `json:"time,omitempty"`
+}
+
+// advance moves the source range and the clocks to the next cut.
+func (g *Gatherer) advance(cut *Bundle, seq uint64) error {
+	if g.Cut == nil {
+		g.Source, g.Now, g.DeadSince = new(cut.Source), cut.Time, cut.Time
+	} else if cut.Source.First != g.Cut.Source.Last+1 {
+		return fmt.Errorf("bundle %d begins at source sequence %d, but bundle %d ends at %d",
+			cut.Number, cut.Source.First, g.Cut.Number, g.Cut.Source.Last)
+	} else if cut.CaughtUp && (g.Cut.CaughtUp || cut.Source.Empty()) {
+		g.Quiet += max(0, cut.Time-g.Now)
+	}
+	g.Cut, g.CutSeq, g.Source.Last, g.Now = cut, seq, cut.Source.Last, max(g.Now, cut.Time)
+	return nil
+}
+
+// addFiles puts a winner's files in their window. before is the watermark from
+// before their bundle: no record is late on account of its own bundle.
+func (g *Gatherer) addFiles(r *FileResult, before Millis) {
+	if len(r.Files) == 0 && (r.Destination == "" || g.config.windowed()) {
+		return
+	}
+	var w Window
+	horizon := g.Now + span(maxClockSkew)
+	if r.Window != nil {
+		// A time far ahead is left out rather than taken for the cut's, which in a
+		// backlog would close every window up to the present.
+		if w = *r.Window; w.Latest <= horizon {
+			g.Watermark = max(g.Watermark, min(w.Latest, r.Cut.Time)-span(g.config.Lateness))
+		}
+	}
+	p := g.Open[w.Start]
+	if p == nil {
+		p = &pane{Destinations: map[string]*destination{}, Now: g.Now, Quiet: g.Quiet}
+		if g.config.Continuous() {
+			p.Late, p.Future = w.Start+span(g.config.Window) <= before, w.Start > horizon
+		}
+		if r.Cut != nil {
+			p.DrawnFrom = r.Cut.Source
+		}
+		g.Open[w.Start] = p
+	}
+	if r.Cut != nil {
+		p.DrawnFrom.Last = r.Cut.Source.Last
+	}
+	d := p.Destinations[r.Destination]
+	if d == nil {
+		d = &destination{Time: w.Latest}
+		p.Destinations[r.Destination] = d
+	}
+	d.Files = append(d.Files, r.Files...)
+	p.Files += len(r.Files)
+	for _, f := range r.Files {
+		p.Records += f.Records
+		g.Totals.Records += f.Records
+		g.Ledger.add(f.Records)
+	}
+}
+
+// patience is the longest that anything waits for the watermark.
+func (c *Config) patience() Millis { return span(c.Window) + span(c.Lateness) }
+
+func (g *Gatherer) due(start Millis, p *pane) bool {
+	waited := g.Quiet - p.Quiet
+	if p.Late || p.Future {
+		waited = g.Now - p.Now
+	}
+	passed := !p.Late && start+span(g.config.Window) <= g.Watermark
+	// A fast clock opens a pane early. That must not cut short the window which
+	// everyone else is filling.
+	filling := start <= g.Now && g.Now < start+g.config.patience()
+	return passed || waited >= g.config.patience() && !filling || p.Files >= maxPaneFiles
+}
+
+// dueRound returns what the latest cut has made due, or nil. The stream is quiet
+// if that cut caught up with it and brought no file: its range proves nothing,
+// since it may be full of other subjects.
+func (g *Gatherer) dueRound(quiet bool) *Round {
+	var starts []Millis
+	for start, p := range g.Open {
+		if g.due(start, p) {
+			starts = append(starts, start)
+		}
+	}
+	slices.Sort(starts)
+	round := g.newRound()
+	for _, start := range starts {
+		g.commitWindow(round, start)
+	}
+	if len(g.Dead) > 0 && g.Now-g.DeadSince >= g.config.patience() {
+		g.commit(round, Header{Window: GlobalWindow}, 0, &pane{})
+	}
+
+	// No event moves the watermark of a stream that has gone quiet, so there the
+	// cut's time closes folders.
+	closed := g.Watermark
+	if len(g.Open) == 0 && quiet {
+		closed = max(closed, g.Cut.Time-span(g.config.Lateness))
+	}
+	for folder, end := range g.Folders {
+		if end <= closed {
+			round.Folders = append(round.Folders, folder)
+			delete(g.Folders, folder)
+		}
+	}
+	if len(round.commits) == 0 && len(round.Folders) == 0 {
+		return nil
+	}
+	slices.Sort(round.Folders)
+	return round
+}
+
+// lastRound commits all that waits, and closes every folder.
+func (g *Gatherer) lastRound() *Round {
+	round := g.newRound()
+	round.Last, g.Ended = true, true
+	switch {
+	case len(g.Open) == 0 && g.config.windowed():
+		g.commit(round, Header{Window: GlobalWindow}, 0, &pane{})
+	case len(g.Open) == 0:
+		g.commit(round, Header{Window: GlobalWindow}, 0, &pane{Destinations: map[string]*destination{"": {}}})
+	case !g.config.windowed():
+		g.commit(round, Header{Window: GlobalWindow}, 0, g.Open[0])
+	default:
+		for _, start := range slices.Sorted(maps.Keys(g.Open)) {
+			g.commitWindow(round, start)
+		}
+	}
+	round.commits[len(round.commits)-1].Last = true
+	round.Folders = slices.Sorted(maps.Keys(g.Folders))
+	clear(g.Folders)
+	clear(g.Open)
+	clear(g.Arrived)
+	g.claimed = nil
+	return round
+}
+
+func (g *Gatherer) commitWindow(round *Round, start Millis) {
+	const rfc3339 = "2006-01-02T15:04:05.999Z"
+	p, length := g.Open[start], span(g.config.Window)
+	delete(g.Open, start)
+	g.commit(round, Header{
+		Window:      start.Time().Format("20060102T150405Z"),
+		WindowStart: start.Time().Format(rfc3339),
+		WindowEnd:   (start + length).Time().Format(rfc3339),
+		Pane:        g.Panes.take(int64(start / length)),
+		DrawnFrom:   &p.DrawnFrom,
+	}, start, p)
+
+	for _, name := range slices.Sorted(maps.Keys(p.Destinations)) {
+		for _, period := range g.config.Destination.Periods(name, p.Destinations[name].Time.Time()) {
+			if g.Ended || len(g.Folders) < maxOpenFolders {
+				g.Folders[period.Folder] = (MillisOf(period.End) - 1).WindowStart(g.config.Window) + length
+			}
+		}
+	}
+}
+
+// commit adds the pane to the round, along with the dead letters that wait.
+func (g *Gatherer) commit(round *Round, h Header, start Millis, p *pane) {
+	h.Pipeline, h.PipelineID, h.Commit = g.config.Pipeline, g.config.PipelineID, g.Totals.Commits
+	if h.Source = g.Source; h.Source != nil {
+		g.Source = new(After(h.Source.Last))
+	}
+	g.Ledger.Waiting -= p.Records
+	for _, d := range g.Dead {
+		g.Ledger.Waiting -= d.Records
+	}
+	round.commits = append(round.commits, frozen{Header: h, ledger: g.Ledger, start: start, pane: p, dead: g.Dead})
+	g.Totals.Commits++
+	g.Ledger.Gathered, g.Dead = 0, nil
+}

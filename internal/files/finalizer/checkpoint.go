@@ -1,0 +1,161 @@
+package finalizer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/target"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/streams"
+)
+
+const lostRemedy = "restore NATS, or create the pipeline again with a new target"
+
+// recover claims the log, loads the checkpoint, and checks that NATS and the
+// target tell the same history.
+func (t *term) recover(ctx context.Context) error {
+	if _, err := t.log.Claim(ctx, t.process); err != nil {
+		return fmt.Errorf("claiming the checkpoint log: %w", err)
+	}
+	t.gatherer = commit.NewGatherer(t.config)
+	err := t.log.Replay(ctx, func(e streams.Entry) (err error) {
+		if !e.Snapshot {
+			return nil
+		}
+		t.read, t.saved = e.Position.Seq, len(e.Data)
+		if t.gatherer, t.committed, err = commit.Restore(t.config, e.Data); err != nil {
+			return unreadable(fmt.Sprintf("%s, sequence %d", e.Subject, e.Seq), err)
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("reading the checkpoint: %w", err)
+	}
+	t.commits = t.gatherer.Status().Commits
+	if err := t.checkOwner(ctx); err != nil {
+		return err
+	}
+	if err := t.checkNATS(ctx); err != nil {
+		return err
+	}
+	return t.checkLastManifest(ctx)
+}
+
+// begun is the number of commits that may have left a trace in the target.
+func (t *term) begun() int64 { return int64(t.log.Position().Index) }
+
+// begin records that the round is about to touch the target.
+func (t *term) begin(ctx context.Context, round *commit.Round) error {
+	position := streams.Position{Seq: t.read, Index: int(round.First) + round.Commits()}
+	if err := t.log.Append(ctx, position, nil); err != nil {
+		return fmt.Errorf("beginning commit %d: %w", round.First, err)
+	}
+	return nil
+}
+
+// checkpoint saves the gatherer, and trims what no recovery will read again.
+func (t *term) checkpoint(ctx context.Context) error {
+	data := t.gatherer.Checkpoint(t.committed)
+	if err := t.log.Snapshot(ctx, streams.Position{Seq: t.read, Index: int(t.begun())}, data); err != nil {
+		return fmt.Errorf("saving the checkpoint: %w", err)
+	}
+	t.unsaved, t.saved = 0, len(data)
+	return t.trim(ctx)
+}
+
+func (t *term) trim(ctx context.Context) error {
+	if t.read > 0 {
+		if err := t.p.Results().Purge(ctx, "", t.read+1); err != nil {
+			return fmt.Errorf("trimming the results: %w", err)
+		}
+	}
+	cuts, below := t.p.Cuts(), t.gatherer.Status().CutSeq
+	if below <= 1 {
+		return nil
+	}
+	// The last cut is the writers' fence, and stays whatever a FileResult says.
+	last, err := cuts.Last(ctx, cuts.Subject())
+	if err == nil && last != nil {
+		err = cuts.Purge(ctx, cuts.Subject(), min(below, last.Seq))
+	}
+	if err != nil {
+		return fmt.Errorf("trimming the cuts: %w", err)
+	}
+	return nil
+}
+
+// checkOwner halts unless the target is still this pipeline's.
+func (t *term) checkOwner(ctx context.Context) error {
+	switch owner, err := target.ReadOwner(ctx, t.store); {
+	case errors.Is(err, objstore.ErrNotFound):
+		return control.Haltf("%s has no %s: the target was removed or replaced; restore it, or create the pipeline again", t.p.Spec.To, commit.OwnerKey)
+	case err != nil:
+		return unreadable(t.p.Spec.To, err)
+	case owner.ID != t.p.ID || owner.Clearing:
+		return control.Haltf("%s is no longer this pipeline's: %v", t.p.Spec.To, &target.OwnedError{Owner: owner})
+	}
+	return nil
+}
+
+// checkNATS halts if NATS has gone back in time. Its new history would reuse
+// commit numbers and names for other records.
+func (t *term) checkNATS(ctx context.Context) error {
+	info, err := t.p.Results().Info(ctx)
+	if err != nil {
+		return fmt.Errorf("looking at the results: %w", err)
+	}
+	if read := t.log.Position().Seq; info.State.LastSeq < read {
+		return control.Haltf("NATS has lost writes: the results end at sequence %d, but %d was read before; %s", info.State.LastSeq, read, lostRemedy)
+	}
+	for _, key := range []string{commit.PlanKey(t.p.ID, t.begun()), commit.ManifestKey(t.begun())} {
+		if found, err := t.exists(ctx, key); err != nil {
+			return err
+		} else if found {
+			return control.Haltf("NATS has lost writes that the target has kept: %s exists, but the checkpoint knows of only %d commits; %s", key, t.begun(), lostRemedy)
+		}
+	}
+	return nil
+}
+
+// checkLastManifest halts if the target has gone back in time.
+func (t *term) checkLastManifest(ctx context.Context) error {
+	if t.commits == 0 {
+		return nil
+	}
+	_, err := t.readManifest(ctx, t.commits-1)
+	if errors.Is(err, objstore.ErrNotFound) {
+		return control.Haltf("%s is missing, though that commit was made; restore the target, then run millrace update", commit.ManifestKey(t.commits-1))
+	}
+	return err
+}
+
+func (t *term) readManifest(ctx context.Context, number int64) (*commit.Manifest, error) {
+	key := commit.ManifestKey(number)
+	data, err := objstore.ReadAll(ctx, t.store, key)
+	if err != nil {
+		return nil, err
+	}
+	m, err := commit.DecodeManifest(data)
+	if err != nil {
+		return nil, unreadable(key, err)
+	}
+	if m.PipelineID != t.p.ID || m.Commit != number {
+		return nil, control.Haltf("%s is the manifest of commit %d of pipeline %s (ID %s); restore the right one, then run millrace update", key, m.Commit, m.Pipeline, m.PipelineID)
+	}
+	return m, nil
+}
+
+// unreadable turns a *commit.FormatError into a halt that says where it is.
+func unreadable(where string, err error) error {
+	switch problem, ok := errors.AsType[*commit.FormatError](err); {
+	case !ok:
+		return err
+	case problem.Newer != 0:
+		return control.Haltf("%s: %v, then run millrace update", where, err)
+	default:
+		return control.Haltf("%s: %v; restore it, then run millrace update", where, err)
+	}
+}

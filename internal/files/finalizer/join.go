@@ -1,0 +1,149 @@
+package finalizer
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/objstore"
+)
+
+// uploadBuffers is about what a store and a format hold while a join streams.
+const uploadBuffers = 32 << 20
+
+// loadFormat settles the format. A writer may have inferred the columns only
+// just now, so they are read from the leader.
+func (t *term) loadFormat(ctx context.Context) error {
+	if t.format != nil {
+		return nil
+	}
+	state, err := t.p.Refresh(ctx)
+	if err != nil {
+		return fmt.Errorf("reading the columns: %w", err)
+	}
+	s := &t.p.Spec
+	t.format, err = format.New(format.Config{Format: s.Format, Compression: s.Compression, Columns: state.Columns, KeepFormulas: s.KeepFormulas})
+	return err
+}
+
+// join makes a file of any number of temp objects, and returns its size and
+// checksum. If the file stands already, it is only held against its parts.
+func (t *term) join(ctx context.Context, f *commit.PlannedFile, stands bool) (commit.Entry, error) {
+	size := f.Entry().Size
+	weight := int64(uploadBuffers) + t.inMemory
+	if size <= t.inMemory {
+		weight = 3 * size // a part, the joined file, and the format's own copy
+	}
+	weight = min(weight, joinMemory)
+	if err := t.memory.Acquire(ctx, weight); err != nil {
+		return commit.Entry{}, err
+	}
+	defer t.memory.Release(weight)
+
+	sum := newDigest()
+	write := func(w io.Writer) error { return t.format.Join(io.MultiWriter(sum, w), t.parts(ctx, f.From)) }
+	var err error
+	switch {
+	case stands:
+		if err = write(io.Discard); err == nil {
+			err = t.checkMade(ctx, sum.entry(f.Name))
+		}
+	case size <= t.inMemory:
+		whole := bytes.NewBuffer(make([]byte, 0, size))
+		if err = write(whole); err == nil {
+			err = t.store.Create(ctx, f.Name, whole.Bytes())
+		}
+	case !t.format.Concatenates():
+		err = t.stream(ctx, f.Name, -1, write)
+	case slices.ContainsFunc(f.From[:len(f.From)-1], func(part commit.File) bool { return part.Size < t.serverPart }):
+		if t.config.External {
+			size = -1 // a part may lack its last newline
+		}
+		err = t.stream(ctx, f.Name, size, write)
+	default:
+		// Checksums do not combine, so the parts are read; they need not be sent back.
+		if err = write(io.Discard); err == nil && sum.size == size {
+			err = t.store.Copy(ctx, []objstore.Copy{copyOf(f)})
+		} else if err == nil { // the join added a newline, which a store cannot
+			size, sum = sum.size, newDigest()
+			err = t.stream(ctx, f.Name, size, write)
+		}
+	}
+	return sum.entry(f.Name), err
+}
+
+// checkMade halts unless a file that was found is the one that a predecessor
+// would have made. To take any other for it would lose the parts' records.
+func (t *term) checkMade(ctx context.Context, want commit.Entry) error {
+	found, err := t.describe(ctx, want.Name)
+	if err == nil && found != want {
+		return t.takenSincePlan(want.Name)
+	}
+	return err
+}
+
+// stream stores what write writes. If write fails, nothing is stored.
+func (t *term) stream(ctx context.Context, key string, size int64, write func(io.Writer) error) error {
+	r, w := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := write(w)
+		written <- err
+		w.CloseWithError(err)
+	}()
+	err := t.store.Put(ctx, key, r, size)
+	r.CloseWithError(err)
+	// The writer's error is the cause, or else the store's own come back to it.
+	if writeErr := <-written; writeErr != nil {
+		return writeErr
+	}
+	return err
+}
+
+// parts yields the temp objects, each checked first: a join would otherwise give
+// damaged bytes a good checksum.
+func (t *term) parts(ctx context.Context, files []commit.File) iter.Seq2[format.Part, error] {
+	return func(yield func(format.Part, error) bool) {
+		var held bytes.Buffer
+		for _, f := range files {
+			more, err := t.yieldPart(ctx, f, &held, yield)
+			if err != nil {
+				yield(format.Part{}, err)
+			}
+			if !more {
+				return
+			}
+		}
+	}
+}
+
+func (t *term) yieldPart(ctx context.Context, f commit.File, held *bytes.Buffer, yield func(format.Part, error) bool) (more bool, err error) {
+	object, err := t.store.Open(ctx, f.Temp)
+	if err != nil {
+		return false, err
+	}
+	defer object.Close()
+	sum, small := newDigest(), f.Size <= t.inMemory
+	var to io.Writer = sum
+	if small {
+		held.Reset()
+		held.Grow(int(f.Size))
+		to = io.MultiWriter(sum, held)
+	}
+	if _, err := io.Copy(to, io.LimitReader(object, f.Size+1)); err != nil {
+		return false, err
+	}
+	if found := sum.entry(f.Temp); found.Size != f.Size || found.SHA256 != f.SHA256 {
+		return false, damagedTemp(f.Temp, "its size or SHA-256 is not the one announced")
+	}
+	part := format.Part{ReaderAt: object, Size: f.Size}
+	if small {
+		part.ReaderAt = bytes.NewReader(held.Bytes())
+	}
+	return yield(part, nil), nil
+}

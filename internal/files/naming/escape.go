@@ -1,0 +1,73 @@
+package naming
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/internal/record"
+)
+
+// maxPathBytes is S3's limit on an object's key.
+const maxPathBytes = 1024
+
+// defaultPartition is Hive's name for a missing, null or empty value.
+const defaultPartition = "__HIVE_DEFAULT_PARTITION__"
+
+// hiveEscapes reports whether Hive writes c as %XX in a folder's name.
+func hiveEscapes(c byte) bool {
+	switch c {
+	case '"', '#', '%', '\'', '*', '/', ':', '=', '?', '\\', '{', '[', ']', '^', 0x7f:
+		return true
+	}
+	return c < ' '
+}
+
+// appendValue writes a value as part of a folder's name; first says that it
+// starts the name.
+func appendValue(dst []byte, v record.Value, first bool) ([]byte, error) {
+	if v.Kind == record.Object || v.Kind == record.Array {
+		return dst, fmt.Errorf("it is %s", v.Kind)
+	}
+	var scratch [64]byte
+	text := v.Text(scratch[:0])
+	if len(text) == 0 {
+		return append(dst, defaultPartition...), nil
+	}
+	if len(text) > maxPathBytes {
+		return dst, fmt.Errorf("it has %d bytes, and no store takes a path of more than %d", len(text), maxPathBytes)
+	}
+	// Query engines pass over names that start with a dot or an underscore.
+	escapeHead := first && (text[0] == '.' || text[0] == '_') || string(text) == defaultPartition
+	escapeDots := first && (text[0] == ' ' || text[0] >= utf8.RuneSelf) && len(bytes.Trim(bytes.TrimSpace(text), ".")) == 0
+	for i, c := range text {
+		if hiveEscapes(c) || i == 0 && escapeHead || c == '.' && escapeDots {
+			const digits = "0123456789ABCDEF"
+			dst = append(dst, '%', digits[c>>4], digits[c&15])
+		} else {
+			dst = append(dst, c)
+		}
+	}
+	return dst, nil
+}
+
+// shorten replaces the end of the over-long name at path[start:] with a hash of
+// all of it. No other name holds the mark between them, an escaped "~", since a
+// value's "~" is never escaped.
+func shorten(path []byte, start int) []byte {
+	const (
+		mark      = "%7E"
+		hashBytes = 16
+	)
+	sum := sha256.Sum256(path[start:])
+	end := start + maxSegmentBytes - len(mark) - 2*hashBytes
+	for !utf8.RuneStart(path[end]) {
+		end--
+	}
+	if i := bytes.IndexByte(path[end-2:end], '%'); i >= 0 {
+		end += i - 2
+	}
+	return hex.AppendEncode(append(path[:end], mark...), sum[:hashBytes])
+}

@@ -1,0 +1,76 @@
+package target
+
+import (
+	"context"
+
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/objstore"
+)
+
+// Summary is what a target's manifests add up to.
+type Summary struct {
+	Pipeline     string `json:"pipeline"`
+	Commits      int64  `json:"commits"`
+	Destinations int    `json:"destinations"`
+	// Files, Bytes and Records leave out the dead letters.
+	Files       int64 `json:"files"`
+	Bytes       int64 `json:"bytes"`
+	Records     int64 `json:"records"`
+	DeadLetters int64 `json:"dead_letters"`
+	// Source is the range that the commits span, if the pipeline has a source.
+	Source *commit.Range `json:"source,omitempty"`
+	// Waiting is the number of records in Source that wait for a later commit.
+	Waiting int64 `json:"waiting"`
+	// Finished says that the last commit is made and the target marked.
+	Finished bool `json:"finished"`
+}
+
+// Summarize adds up the manifests. It reads no data file.
+func Summarize(ctx context.Context, store objstore.Store) (Summary, error) {
+	marked, err := isMarked(ctx, store)
+	if err != nil {
+		return Summary{}, err
+	}
+	var t tally
+	for m, err := range Manifests(ctx, store) {
+		if err != nil {
+			return Summary{}, err
+		}
+		t.add(m)
+	}
+	return t.summary(marked), nil
+}
+
+type tally struct {
+	sum          Summary
+	coverage     commit.Coverage
+	destinations map[string]bool
+}
+
+// add takes the next manifest, and returns what is wrong with its place among the others.
+func (t *tally) add(m *commit.Manifest) []string {
+	if t.destinations == nil {
+		t.destinations = make(map[string]bool)
+	}
+	t.sum.Pipeline = m.Pipeline
+	t.sum.Commits++
+	for _, file := range m.Files {
+		t.destinations[file.Destination] = true
+		t.sum.Files++
+		t.sum.Bytes += file.Size
+		t.sum.Records += file.Records
+	}
+	for _, file := range m.DeadLetters {
+		t.sum.DeadLetters += file.Records
+	}
+	return t.coverage.Add(m)
+}
+
+func (t *tally) summary(marked bool) Summary {
+	sum := t.sum
+	sum.Destinations, sum.Waiting, sum.Finished = len(t.destinations), t.coverage.Waiting(), marked && t.coverage.Ended()
+	if source, ok := t.coverage.Source(); ok {
+		sum.Source = &source
+	}
+	return sum
+}

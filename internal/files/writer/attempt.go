@@ -1,0 +1,213 @@
+package writer
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/streams"
+)
+
+// bundleUploads is how many temp objects of one bundle are put at once.
+const bundleUploads = 32
+
+const (
+	attemptLength = 12 // of base32: 60 random bits
+	// publishesAtOnce hides the round trips of a bundle with many destinations.
+	publishesAtOnce = 64
+)
+
+// attempt is one try at writing a bundle.
+type attempt struct {
+	*run
+	bundle commit.Bundle
+	id     string
+	format *format.Format
+	temps  []string // every name that a put may have used
+
+	mu       sync.Mutex
+	reserved int64 // of the Service's memory
+	needed   int64 // by the last files, which are all that is left to store
+}
+
+// write does a job. It returns nil once the bundle needs no further attempt.
+func (r *run) write(ctx context.Context, job *streams.Job) error {
+	bundle, err := r.decodeCut(&job.Message)
+	if err != nil {
+		return err
+	}
+	a := &attempt{run: r, bundle: bundle, id: strings.ToLower(rand.Text()[:attemptLength])}
+	start := time.Now()
+	written, late, err := a.prepare(ctx, job.Deliveries > 1)
+	if late || err != nil {
+		a.discard(ctx)
+	} else {
+		err = a.announce(ctx, commit.Announce(bundle, job.Seq, a.id, written))
+	}
+	switch name := r.p.Spec.Name; {
+	case err != nil:
+		r.metrics.attempts.WithLabelValues(name, "failed").Inc()
+		return fmt.Errorf("writing bundle %d (%s): %w", bundle.Number, bundle.Source, err)
+	case late:
+		r.metrics.attempts.WithLabelValues(name, "late").Inc()
+	default:
+		r.metrics.announced(name, written, time.Since(start))
+	}
+	zerolog.Ctx(ctx).Debug().Int64("bundle", bundle.Number).Str("attempt", a.id).Int("files", len(a.temps)).
+		Bool("late", late).Dur("took", time.Since(start)).Msg("wrote a bundle")
+	return nil
+}
+
+// prepare stores the bundle's temp objects. It is late if another attempt has
+// won by then, which is also the innocent reason for a trimmed range.
+func (a *attempt) prepare(ctx context.Context, repeated bool) (written []commit.FileResult, late bool, err error) {
+	if a.bundle.Source.Empty() {
+		return nil, false, nil
+	}
+	if repeated {
+		if late, err = a.late(ctx); late || err != nil {
+			return nil, late, err
+		}
+	}
+	written, err = a.fill(ctx)
+	if late, lookErr := a.late(ctx); late || lookErr != nil {
+		return nil, late, lookErr
+	}
+	return written, false, err
+}
+
+func (a *attempt) late(ctx context.Context) (bool, error) {
+	through, finished, err := a.standing(ctx)
+	return err == nil && (finished || through >= a.bundle.Source.Last), err
+}
+
+// fill reads the bundle into files and stores them: the largest whenever the
+// buffer is full, and the rest at the end.
+func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
+	if a.format, err = a.formatFor(ctx, a.bundle.Source); err != nil {
+		return nil, err
+	}
+	s, err := newSorter(&a.p.Spec, a.format, &a.chunks, a.bundle.Number)
+	if err != nil {
+		return nil, control.Haltf("this build cannot write the pipeline's files: %w", err)
+	}
+	if err := a.memory.Acquire(ctx, a.buffer); err != nil {
+		return nil, err
+	}
+	a.reserved = a.buffer
+	defer func() { a.memory.Release(a.reserved) }()
+
+	err = a.read(ctx, a.bundle.Source, func(r *record.Record) error {
+		switch err := s.add(r); {
+		case err != nil:
+			return err
+		case s.files > commit.MaxBundleFiles:
+			return control.Haltf("bundle %d (%s) needs more than %d files, one for each destination, window and shard: "+
+				"create the pipeline again with fewer of those, or with a smaller --bundle-size", a.bundle.Number, a.bundle.Source, commit.MaxBundleFiles)
+		case s.memory > a.buffer:
+			return a.storeAll(ctx, s.closeDownTo(a.buffer/2), func(int64) {})
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.need(s.memory)
+	if err := a.storeAll(ctx, s.closeDownTo(0), a.need); err != nil {
+		return nil, err
+	}
+	return s.results(), nil
+}
+
+// need changes what the last files need, and gives the rest of the reservation
+// back. So the next bundle is read while this one is uploaded, and a slow store
+// holds up other pipelines no more than it must.
+func (a *attempt) need(more int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.needed += more; a.needed < a.reserved {
+		a.memory.Release(a.reserved - a.needed)
+		a.reserved = a.needed
+	}
+}
+
+// storeAll encodes and puts files in parallel, and tells grew how their memory changes.
+func (a *attempt) storeAll(ctx context.Context, files []*file, grew func(int64)) error {
+	prefix := commit.TempPrefix(a.p.Spec.Name, a.p.ID)
+	g, running := errgroup.WithContext(ctx)
+	g.SetLimit(bundleUploads)
+	for _, f := range files {
+		if running.Err() != nil {
+			break
+		}
+		f.Temp = commit.TempName(prefix, a.bundle.Number, a.id, len(a.temps))
+		a.temps = append(a.temps, f.Temp)
+		a.wrote.Store(true)
+		g.Go(func() error {
+			before := f.memory()
+			if err := a.seal(running, f); err != nil {
+				return err
+			}
+			grew(f.memory() - before)
+			// A failed put may still be reading, so only a good one frees the chunks.
+			if err := a.store.Put(running, f.Temp, io.NewSectionReader(&f.body, 0, f.Size), f.Size); err != nil {
+				return err
+			}
+			grew(-f.memory())
+			f.body.release()
+			return nil
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// seal waits for a core, so that many uploads do not mean many compressors.
+func (a *attempt) seal(ctx context.Context, f *file) error {
+	if err := a.cores.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer a.cores.Release(1)
+	if err := f.seal(a.format); err != nil {
+		return fmt.Errorf("encoding %s: %w", f.Temp, err)
+	}
+	return nil
+}
+
+// announce publishes the attempt's FileResults. After an error any of them may
+// have landed, so the temp objects are the finalizer's to delete.
+func (a *attempt) announce(ctx context.Context, parts []commit.FileResult) error {
+	results := a.p.Results()
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(publishesAtOnce)
+	for _, part := range parts {
+		g.Go(func() error {
+			_, err := results.Publish(ctx, streams.Message{Subject: results.Subject(commit.Token(part.Destination)), Data: part.Encode()})
+			return err
+		})
+	}
+	return g.Wait()
+}
+
+// discard deletes an attempt that was never announced.
+func (a *attempt) discard(ctx context.Context) {
+	if len(a.temps) == 0 {
+		return
+	}
+	ctx, cancel := outlive(ctx, cleanTime)
+	defer cancel()
+	a.warn(ctx, "deleting attempt "+a.id, a.store.Delete(ctx, a.temps))
+}

@@ -1,0 +1,227 @@
+package writer
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/record"
+)
+
+const (
+	stage      = "files"
+	otherCause = "other"
+
+	// A busy destination's rows are compressed as they come, and then take a
+	// fraction of the memory. That is done this much at a time, since each
+	// compressor pushes the last one's tables out of the processor's cache.
+	busyFile    = 1 << 20
+	compressors = 16 // for one bundle
+)
+
+// group is the records of one destination and window.
+type group struct {
+	destination string
+	window      commit.Window
+	open        []*file // one for each shard that has had a record
+	turn        int     // which of them takes the next
+	closed      []*file
+}
+
+// sorter deals a bundle's records out to files, in memory. What it does
+// depends on the records alone, so every attempt makes the same files.
+type sorter struct {
+	spec        *spec.Spec
+	format      *format.Format
+	encoder     *format.Encoder
+	destination *naming.Destination
+	times       *record.TimeParser // nil unless a field holds the event time
+	pool        *chunkPool
+	firstShard  int
+
+	byKey  map[string]*group
+	groups []*group
+	open   []*file
+	dead   *file
+	deads  []*file // the closed ones
+	files  int     // ever opened
+	memory int64   // of the open files
+	busy   int     // open files with a compressor
+
+	values   []record.Value
+	key, row []byte
+}
+
+func newSorter(s *spec.Spec, f *format.Format, pool *chunkPool, bundle int64) (*sorter, error) {
+	destination, err := naming.ParseDestination(s.Destination)
+	if err != nil {
+		return nil, err
+	}
+	fields := slices.Clone(destination.Fields())
+	so := &sorter{
+		spec: s, format: f, destination: destination, pool: pool, byKey: map[string]*group{}, values: make([]record.Value, len(fields)),
+		// Were it always shard 0, small bundles would fill only the first few.
+		firstShard: int(bundle % int64(max(s.Shards, 1))),
+	}
+	if s.Time != "" && (s.Windowed() || destination.UsesTime()) {
+		fields = append(fields, s.Time)
+		if so.times, err = record.NewTimeParser(s.TimeFormat, s.Timezone); err != nil {
+			return nil, err
+		}
+	}
+	so.encoder, err = f.NewEncoder(format.Times{Field: s.Time, Format: s.TimeFormat, Zone: s.Timezone}, fields...)
+	return so, err
+}
+
+// add puts the record in its file, or among the dead letters.
+func (s *sorter) add(r *record.Record) error {
+	t, err := s.read(r)
+	if err != nil {
+		return s.addDeadLetter(r.DeadLetter(stage, err.Error()))
+	}
+	g := s.groupAt(commit.MillisOf(t))
+	if g.turn == len(g.open) {
+		g.open = append(g.open, nil)
+	}
+	f := g.open[g.turn]
+	if f == nil {
+		f = s.newFile()
+		f.group, f.slot, g.open[g.turn] = g, g.turn, f
+		if s.spec.Shards > 0 {
+			f.Shard = new((s.firstShard + g.turn) % s.spec.Shards)
+		}
+	}
+	if g.turn++; g.turn >= s.spec.Shards {
+		g.turn = 0
+	}
+	f.Records++
+	s.memory += f.rows.addRow(s.row)
+	switch {
+	case f.rows.size < busyFile:
+		return nil
+	case f.compressor != nil:
+	case s.busy < compressors && s.format.Streams():
+		s.busy++
+	default:
+		return nil
+	}
+	before := f.memory()
+	err = f.compress(s.format)
+	s.memory += f.memory() - before
+	return err
+}
+
+// read leaves the record's destination in s.key and its row in s.row, and
+// returns its event time. An error is the reason for a dead letter.
+func (s *sorter) read(r *record.Record) (t time.Time, err error) {
+	if err := s.encoder.Scan(r); err != nil {
+		return t, err
+	}
+	if t = r.Msg.Time; s.times != nil {
+		if t, err = s.times.Parse(s.encoder.Value(len(s.values))); err != nil {
+			return t, fmt.Errorf("time field `%s`: %w", s.spec.Time, err)
+		}
+	}
+	for i := range s.values {
+		s.values[i] = s.encoder.Value(i)
+	}
+	if s.key, err = s.destination.Append(s.key[:0], s.values, t); err != nil {
+		return t, err
+	}
+	if s.row, err = s.encoder.Append(s.row[:0]); err != nil && s.spec.Columns == "" {
+		err = fmt.Errorf("%w; set its type with --columns", err)
+	}
+	return t, err
+}
+
+// groupAt returns the group of the destination in s.key at an event time.
+func (s *sorter) groupAt(t commit.Millis) *group {
+	length, start := len(s.key), commit.Millis(0)
+	if s.spec.Windowed() {
+		start = t.WindowStart(s.spec.Window)
+		s.key = binary.LittleEndian.AppendUint64(s.key, uint64(start))
+	}
+	g := s.byKey[string(s.key)]
+	if g == nil {
+		key := string(s.key)
+		g = &group{destination: key[:length], window: commit.Window{Start: start, Latest: t}}
+		s.byKey[key], s.groups = g, append(s.groups, g)
+	}
+	g.window.Latest = max(g.window.Latest, t)
+	return g
+}
+
+func (s *sorter) addDeadLetter(d record.DeadLetter) error {
+	line, err := d.MarshalJSON()
+	if err != nil {
+		return fmt.Errorf("encoding the dead letter of sequence %d: %w", d.Seq, err)
+	}
+	if s.dead == nil {
+		s.dead = s.newFile()
+		s.dead.causes = map[string]int64{}
+	}
+	cause := d.Cause()
+	if s.dead.causes[cause] == 0 && len(s.dead.causes) >= commit.MaxCauses-1 {
+		cause = otherCause
+	}
+	s.dead.causes[cause]++
+	s.dead.Records++
+	s.memory += s.dead.rows.addRow(append(line, '\n'))
+	return nil
+}
+
+func (s *sorter) newFile() *file {
+	f := &file{rows: buffer{pool: s.pool}, body: buffer{pool: s.pool}}
+	s.open = append(s.open, f)
+	s.files++
+	return f
+}
+
+// closeDownTo closes files until the open ones hold no more than the given
+// memory, and returns them. The largest go first, so that a rare destination
+// is not split because of a busy one.
+func (s *sorter) closeDownTo(memory int64) []*file {
+	slices.SortStableFunc(s.open, func(a, b *file) int { return cmp.Compare(b.memory(), a.memory()) })
+	n := 0
+	for ; n < len(s.open) && s.memory > memory; n++ {
+		f := s.open[n]
+		s.memory -= f.memory()
+		if f.compressor != nil {
+			s.busy--
+		}
+		if g := f.group; g != nil {
+			g.open[f.slot], g.closed = nil, append(g.closed, f)
+		} else {
+			s.dead, s.deads = nil, append(s.deads, f)
+		}
+	}
+	closed := s.open[:n:n]
+	s.open = s.open[n:]
+	return closed
+}
+
+// results describes the closed files, once they are stored.
+func (s *sorter) results() []commit.FileResult {
+	results := make([]commit.FileResult, 0, len(s.groups)+len(s.deads))
+	for _, g := range s.groups {
+		r := commit.FileResult{Destination: g.destination}
+		if s.spec.Windowed() {
+			r.Window = &g.window
+		}
+		for _, f := range g.closed {
+			r.Files = append(r.Files, f.File)
+		}
+		results = append(results, r)
+	}
+	// Each has a message of its own, since its causes take room.
+	for _, f := range s.deads {
+		results = append(results, commit.FileResult{DeadLetters: []commit.DeadLetterFile{{File: f.File, Causes: f.causes}}})
+	}
+	return results
+}

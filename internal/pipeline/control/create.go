@@ -1,0 +1,255 @@
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/streams"
+)
+
+// Draft is a pipeline to create.
+type Draft struct {
+	Spec spec.Spec
+	// Columns, if the spec has none, come from the input's header.
+	Columns string
+	// Inputs is the fingerprint of run's input files.
+	Inputs string
+	// Prepare, if set, is called with the pipeline before any service can see
+	// it. If it fails, the pipeline is not made.
+	Prepare func(*Pipeline) error
+}
+
+// ErrUnsure marks a failed step of a create that may have landed, or may land yet.
+// The pipeline then keeps its ID, unseen, so that the same create can finish it.
+var ErrUnsure = errors.New("the same command goes on from here")
+
+// ExistsError says that a pipeline has the name, and other settings.
+type ExistsError struct {
+	Name        string
+	Differences []spec.Difference
+}
+
+func (e *ExistsError) Error() string {
+	return fmt.Sprintf("pipeline %s exists with other settings: %s", e.Name, e.Differences[0])
+}
+
+// Create makes a pipeline, or returns the one that has the same spec.
+func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
+	if err := d.Spec.Normalize(); err != nil {
+		return nil, err
+	}
+	source, err := r.inspectSource(ctx, d.Spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.ensureShared(ctx, d.Spec.Replicas); err != nil {
+		return nil, err
+	}
+	fresh := State{
+		ID: strings.ToLower(rand.Text()[:12]), Spec: d.Spec, Revision: 1, Created: time.Now().UTC(),
+		Phase: Creating, Source: source, Columns: d.Spec.Columns, Inputs: d.Inputs,
+	}
+	if fresh.Columns == "" {
+		fresh.Columns = d.Columns
+	}
+	if d.Spec.OwnsSource() {
+		fresh.Source = Source{Stream: r.handle(fresh).In().Name(), First: 1}
+	}
+	for {
+		state, err := r.change(ctx, d.Spec.Name, func(s *State) error {
+			if s.Phase == Deleted {
+				*s = fresh
+			} else if s.Phase == Creating && (len(spec.Diff(s.Spec, d.Spec)) > 0 || s.Inputs != d.Inputs) {
+				s.Phase = Deleting // an interrupted create, which nothing has used
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		p := r.handle(state)
+		switch differences := spec.Diff(state.Spec, d.Spec); {
+		case state.Phase == Creating:
+			return p, p.finishCreate(ctx, d.Prepare, state.ID != fresh.ID)
+		case state.Phase == Deleting:
+			if err := p.Delete(ctx); err != nil {
+				return nil, err
+			}
+		case len(differences) > 0:
+			return nil, &spec.Error{Err: &ExistsError{d.Spec.Name, differences}}
+		case state.Inputs != d.Inputs:
+			return nil, spec.Errorf("pipeline %s has just been made from other input; is another run using its name?", d.Spec.Name)
+		default:
+			return p, nil
+		}
+	}
+}
+
+// FinishCreate completes the create of the pipeline with this name and ID, if
+// that was interrupted after Prepare, and otherwise returns nil.
+func (r *Registry) FinishCreate(ctx context.Context, name, id string) (*Pipeline, error) {
+	state, err := r.change(ctx, name, func(*State) error { return nil })
+	if err != nil || state.Phase != Creating || state.ID != id {
+		return nil, err
+	}
+	p := r.handle(state)
+	return p, p.finishCreate(ctx, nil, true)
+}
+
+// finishCreate undoes the create after a refusal, unless it has resumed one that
+// may have put the ID in a target already.
+func (p *Pipeline) finishCreate(ctx context.Context, prepare func(*Pipeline) error, resumed bool) error {
+	var creating errgroup.Group
+	for _, config := range p.streamConfigs() {
+		creating.Go(func() error { return p.registry.createStream(ctx, config) })
+	}
+	err := creating.Wait()
+	if _, refused := errors.AsType[*jetstream.APIError](err); err != nil && !refused {
+		err = fmt.Errorf("%w; %w", err, ErrUnsure)
+	} else if err == nil && prepare != nil {
+		err = prepare(p)
+	}
+	failure, undo := err, !resumed && !errors.Is(err, ErrUnsure)
+	var phase Phase
+	err = p.change(ctx, func(s *State) error {
+		switch {
+		case s.Phase != Creating: // another process has finished it
+		case failure == nil:
+			s.Phase = Open
+		case undo:
+			s.Phase = Deleting
+		}
+		phase = s.Phase
+		return nil
+	})
+	if phase == Deleting || errors.Is(err, ErrNotFound) {
+		return errors.Join(failure, err, p.Delete(ctx))
+	}
+	return errors.Join(failure, err)
+}
+
+func (r *Registry) createStream(ctx context.Context, config jetstream.StreamConfig) error {
+	doing := fmt.Sprintf("creating stream %s on %s", config.Name, strings.Join(config.Subjects, ", "))
+	return streams.Retry(ctx, doing, func(ctx context.Context) error {
+		_, err := r.js.CreateStream(ctx, config)
+		if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+			return nil
+		}
+		return err
+	})
+}
+
+// ensureShared makes the two shared streams, with at least as many replicas as
+// the pipeline that will depend on them.
+func (r *Registry) ensureShared(ctx context.Context, replicas int) error {
+	if replicas > 1 && r.js.Conn().ConnectedClusterName() == "" {
+		return spec.Errorf("--replicas %d needs a NATS cluster, and this server is alone", replicas)
+	}
+	for _, config := range []jetstream.StreamConfig{
+		{Name: registryStream, Subjects: []string{specSubject("*"), "millrace.*.progress.>"}},
+		{Name: leaseStream, Subjects: []string{"millrace.*.lease.>"}, MaxAge: streams.LeaseTTL, Storage: jetstream.MemoryStorage},
+	} {
+		config.MaxMsgsPerSubject, config.Replicas = 1, replicas
+		info, err := streams.Bind(r.js, config.Name).Info(ctx)
+		switch {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			if err = r.createStream(ctx, config); err != nil && config.Storage == jetstream.MemoryStorage {
+				config.Storage = jetstream.FileStorage // an account may have no memory quota
+				err = r.createStream(ctx, config)
+			}
+		case err == nil && info.Config.Replicas < replicas:
+			info.Config.Replicas = replicas
+			err = r.updateStream(ctx, info.Config)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Registry) updateStream(ctx context.Context, config jetstream.StreamConfig) error {
+	return streams.Retry(ctx, "updating stream "+config.Name, func(ctx context.Context) error {
+		_, err := r.js.UpdateStream(ctx, config)
+		return err
+	})
+}
+
+// inspectSource checks that a source which is not the pipeline's own can be
+// read without changing it and without missing messages.
+func (r *Registry) inspectSource(ctx context.Context, s spec.Spec) (Source, error) {
+	name, expired := s.Stream, uint64(0)
+	if s.From != "" {
+		upstream, err := r.Get(ctx, s.From)
+		if errors.Is(err, ErrNotFound) {
+			return Source{}, spec.Errorf("--from %s: there is no such pipeline; create it first", s.From)
+		} else if err != nil {
+			return Source{}, err
+		}
+		if upstream.Spec.Handler == "" {
+			return Source{}, spec.Errorf("--from %s: only a pipeline with a --handler has outputs", s.From)
+		}
+		name, expired = upstream.Out().Name(), upstream.State().Expired
+	}
+	if name == "" {
+		return Source{}, nil
+	}
+	info, err := streams.Bind(r.js, name).Info(ctx)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return Source{}, spec.Errorf("--stream %s: there is no such stream; `nats stream ls` lists them", name)
+	} else if err != nil {
+		return Source{}, err
+	}
+	switch c := info.Config; {
+	case c.Retention != jetstream.LimitsPolicy:
+		return Source{}, spec.Errorf("stream %s has %s retention, so reading would consume it; source it into a stream with limits retention, and read that", name, c.Retention)
+	case !s.AllowGaps && (c.MaxMsgsPerSubject > 0 || c.AllowMsgTTL || c.AllowRollup):
+		return Source{}, spec.Errorf("stream %s deletes in the middle (per-subject limits, message TTLs or rollups), where no reader can notice; accept that with --allow-gaps", name)
+	}
+	if err := checkSubjects(s.Subjects, info.Config); err != nil {
+		return Source{}, err
+	}
+	return Source{Stream: name, Created: info.Created, First: max(info.State.FirstSeq, expired+1)}, nil
+}
+
+// checkSubjects refuses filters that the server would, and ones that can match nothing.
+func checkSubjects(filters []string, c jetstream.StreamConfig) error {
+	storedAsSent := c.SubjectTransform == nil && c.Mirror == nil && len(c.Sources) == 0
+	for i, filter := range filters {
+		for _, other := range filters[:i] {
+			if overlap(filter, other) {
+				return spec.Errorf("--subjects %s and %s overlap: give each message one filter", other, filter)
+			}
+		}
+		taken := !storedAsSent
+		for _, subject := range c.Subjects {
+			taken = taken || overlap(filter, subject)
+		}
+		if !taken {
+			return spec.Errorf("--subjects %s matches nothing in stream %s, which takes %s", filter, c.Name, strings.Join(c.Subjects, ", "))
+		}
+	}
+	return nil
+}
+
+// overlap reports whether some subject matches both filters.
+func overlap(a, b string) bool {
+	as, bs := strings.Split(a, "."), strings.Split(b, ".")
+	for i := range min(len(as), len(bs)) {
+		if as[i] == ">" || bs[i] == ">" {
+			return true
+		}
+		if as[i] != bs[i] && as[i] != "*" && bs[i] != "*" {
+			return false
+		}
+	}
+	return len(as) == len(bs)
+}

@@ -1,0 +1,55 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/streams"
+)
+
+// Halt is why a pipeline has stopped until someone updates it. As an error, it
+// asks for that.
+type Halt struct {
+	Reason   string    `json:"reason"`
+	Role     string    `json:"role,omitempty"`
+	Revision int       `json:"revision"`
+	Time     time.Time `json:"time"`
+}
+
+func (h *Halt) Error() string { return h.Reason }
+
+// Haltf returns the error with which a loop halts its pipeline. The text says
+// what happened and what to do about it.
+func Haltf(format string, args ...any) error {
+	return &Halt{Reason: fmt.Errorf(format, args...).Error()}
+}
+
+// HaltReason says whether err is one that no retry can mend, and if so why.
+func HaltReason(err error) (reason string, halts bool) {
+	if halt, ok := errors.AsType[*Halt](err); ok {
+		return halt.Reason, true
+	}
+	if gap, ok := errors.AsType[*streams.GapError](err); ok {
+		return gap.Error() + "; raise the stream's limits, then publish them again or accept the loss with update --allow-gaps", true
+	}
+	if lost, ok := errors.AsType[*streams.LostError](err); ok {
+		return lost.Error() + "; restore NATS, or create the pipeline again with a new target", true
+	}
+	if damage, ok := errors.AsType[*streams.DamageError](err); ok {
+		return damage.Error(), true
+	}
+	return "", false
+}
+
+// Halt stops the pipeline, unless it has been halted or updated since this
+// handle was made: a process that slept cannot undo an operator's update.
+func (p *Pipeline) Halt(ctx context.Context, role, reason string) error {
+	return p.change(ctx, func(s *State) error {
+		if s.Revision == p.Revision && s.Halt == nil {
+			s.Halt = &Halt{Reason: reason, Role: role, Revision: s.Revision, Time: time.Now().UTC()}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,69 @@
+package control
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/millrace/millrace/streams"
+)
+
+const (
+	smoothing  = 3 * time.Second  // the time constant of a stage's rate
+	longestGap = 15 * time.Second // between two reports of a stage that is busy
+)
+
+// Pace is a stage's smoothed rate. It is stored with the progress, so that one
+// reading gives a rate. It is for display: nothing is decided by it.
+type Pace struct {
+	Rate float64 `json:"rate"` // records a second, at Time
+	// Time is when the count of records last rose, and Gap about the longest that
+	// a rise has taken lately.
+	Time time.Time     `json:"time"`
+	Gap  time.Duration `json:"gap"`
+}
+
+// after returns the pace once more records have been counted.
+func (p Pace) after(records int64, created, now time.Time) Pace {
+	if records <= 0 {
+		return p
+	}
+	// The bound also covers a new leader whose clock is behind the old one's.
+	since := func(t time.Time) time.Duration { return max(now.Sub(t), time.Millisecond) }
+	if p.Time.IsZero() {
+		return Pace{float64(records) / since(created).Seconds(), now, since(created)}
+	}
+	gap := since(p.Time)
+	kept := math.Exp(-gap.Seconds() / smoothing.Seconds())
+	// Two writers can finish together, which says nothing of when the next will.
+	usual := max(gap, min(p.Gap, longestGap)*7/8)
+	return Pace{kept*p.Rate + (1-kept)*float64(records)/gap.Seconds(), now, usual}
+}
+
+// At returns the records a second at a later time. A stage reports in steps, a
+// bundle at a time, so the rate stands until the next step is overdue.
+func (p Pace) At(now time.Time) float64 {
+	if now.Sub(p.Time) > 2*min(p.Gap, longestGap)+smoothing {
+		return 0
+	}
+	return p.Rate
+}
+
+// OldestAfter returns the pipeline's first source message after a sequence, or
+// nil. A large record's data is not loaded.
+func (p *Pipeline) OldestAfter(ctx context.Context, seq uint64) (oldest *streams.Message, err error) {
+	filters := p.Spec.Subjects
+	if len(filters) == 0 {
+		filters = []string{">"}
+	}
+	for _, filter := range filters {
+		m, err := p.source().Next(ctx, filter, max(seq+1, p.Source.First))
+		if err != nil {
+			return nil, err
+		}
+		if m != nil && (oldest == nil || m.Seq < oldest.Seq) {
+			oldest = m
+		}
+	}
+	return oldest, nil
+}

@@ -1,0 +1,124 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/millrace/millrace/streams"
+)
+
+// Progress is what a stage's leader reports, after it has made it durable.
+// Counts are totals since the pipeline was created.
+type Progress struct {
+	V    int       `json:"v"`
+	Time time.Time `json:"time"`
+	// Leader names the process that reported.
+	Leader string `json:"leader,omitempty"`
+	// Through is the source sequence up to which every record is in a winner's
+	// temp object or in committed state. The stage never reads it again.
+	Through uint64 `json:"through"`
+	// Done says that the pipeline has ended and the stage has nothing left to do.
+	Done bool `json:"done,omitempty"`
+
+	Records     int64            `json:"records"` // written or applied
+	DeadLetters int64            `json:"dead_letters,omitempty"`
+	Causes      map[string]int64 `json:"causes,omitempty"` // of the dead letters
+	// Waiting says in a sentence what the stage is waiting for, if anything.
+	Waiting string `json:"waiting,omitempty"`
+	// Pace is filled in by Report.
+	Pace Pace `json:"pace,omitzero"`
+
+	// The files stage.
+	Bundles   int64     `json:"bundles,omitempty"` // that have a winner
+	Commits   int64     `json:"commits,omitempty"`
+	Files     int64     `json:"files,omitempty"` // committed
+	Bytes     int64     `json:"bytes,omitempty"` // committed
+	Watermark time.Time `json:"watermark,omitzero"`
+
+	// The keyed stage.
+	Keys       int64    `json:"keys,omitempty"`
+	Misaligned int64    `json:"misaligned,omitempty"`
+	Dropped    int64    `json:"dropped,omitempty"`
+	Outputs    int64    `json:"outputs,omitempty"`
+	Workers    []Worker `json:"workers,omitempty"`
+	Load       []int64  `json:"load,omitempty"` // records applied, by key group
+}
+
+// Worker is a live keyed worker.
+type Worker struct {
+	ID     string `json:"id"`
+	Groups []int  `json:"groups"`
+	// Retrying is the handler error that holds one of its groups up, if any.
+	Retrying string `json:"retrying,omitempty"`
+}
+
+// Progress returns the stage's last report, which is zero before the first.
+func (p *Pipeline) Progress(ctx context.Context, stage Stage) (Progress, error) {
+	m, err := p.progress().Last(ctx, p.progress().Subject(string(stage)))
+	if err != nil {
+		return Progress{}, err
+	}
+	return decodeProgress(m)
+}
+
+func decodeProgress(m *streams.Message) (progress Progress, err error) {
+	if m != nil {
+		err = decode(m, &progress, &progress.V)
+	}
+	return progress, err
+}
+
+// Report stores the stage's progress, and trims the pipeline's own source
+// behind the slower stage. A report that is behind the stored one, as that of a
+// leader who slept would be, changes nothing. Each call is a synced write: make
+// it when something has changed, a few times a second at most.
+func (p *Pipeline) Report(ctx context.Context, stage Stage, next Progress) error {
+	next.V, next.Time = version, time.Now().UTC()
+	var err error
+	fence := p.progress().Fence(p.progress().Subject(string(stage)))
+	for err = streams.ErrFenced; errors.Is(err, streams.ErrFenced); {
+		var m *streams.Message
+		var stored Progress
+		if m, err = fence.Sync(ctx); err != nil {
+			return err
+		}
+		if stored, err = decodeProgress(m); err != nil {
+			return err
+		}
+		behind := next.Through < stored.Through || next.Commits < stored.Commits || next.Bundles < stored.Bundles
+		if !stored.Done && !behind && !p.State().Gone() {
+			next.Pace = stored.Pace.after(next.Records-stored.Records, p.State().Created, next.Time)
+			var data []byte
+			if data, err = json.Marshal(next); err == nil {
+				_, err = fence.Append(ctx, streams.Message{Data: data})
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return p.TrimSource(ctx)
+}
+
+// Reached returns the source sequence that every stage has passed, and whether
+// all are done.
+func (p *Pipeline) Reached(ctx context.Context) (through uint64, done bool, err error) {
+	for i, stage := range p.Stages() {
+		progress, err := p.Progress(ctx, stage)
+		if err != nil {
+			return 0, false, err
+		}
+		if i == 0 {
+			through, done = progress.Through, progress.Done
+		}
+		through, done = min(through, progress.Through), done && progress.Done
+	}
+	return through, done, nil
+}
+
+// WatchProgress calls hint, until stop, when a stage may have reported.
+func (p *Pipeline) WatchProgress(hint func()) (stop func(), err error) {
+	return p.progress().Watch(p.progress().Subject("*"), func(string, []byte) { hint() })
+}

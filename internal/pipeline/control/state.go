@@ -1,0 +1,115 @@
+// Package control keeps what every process must agree on: each pipeline's spec
+// and phase, its streams and subjects, its halt, and its stages' progress.
+//
+// A pipeline is one stored State, changed only by compare-and-set. Its random
+// ID is in every stream name and internal subject, so nothing that is left of
+// a deleted pipeline can touch its namesake. Create, end and delete record
+// their intent first, so any process can finish an interrupted one.
+package control
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/streams"
+)
+
+// version is that of State and of Progress.
+const version = 1
+
+// Phase is where a pipeline is in its life.
+type Phase string
+
+// The phases, in order.
+const (
+	Creating Phase = "creating"
+	Open     Phase = "open"
+	Ending   Phase = "ending"
+	Ended    Phase = "ended"
+	Deleting Phase = "deleting"
+	Deleted  Phase = "deleted"
+)
+
+// Stage names one of a pipeline's two stages.
+type Stage string
+
+// The stages.
+const (
+	Files Stage = "files"
+	Keyed Stage = "keyed"
+)
+
+// ErrNotFound means that there is no such pipeline, or no longer.
+var ErrNotFound = errors.New("no such pipeline")
+
+// State is all that is stored about a pipeline.
+type State struct {
+	V        int       `json:"v"`
+	ID       string    `json:"id"`
+	Spec     spec.Spec `json:"spec"`
+	Revision int       `json:"revision"`
+	Created  time.Time `json:"created"`
+	Phase    Phase     `json:"phase"`
+	Source   Source    `json:"source"`
+
+	// Last is the source's last sequence, once the pipeline has Ended.
+	Last uint64 `json:"last,omitempty"`
+	// Bundles is how many an external pipeline has, once it has Ended.
+	Bundles int64 `json:"bundles,omitempty"`
+	// Flush asks the writers to cut up to this sequence, however little that is.
+	Flush uint64 `json:"flush,omitempty"`
+	// Columns are the spec's or, if it has none, those that were inferred.
+	Columns string `json:"columns,omitempty"`
+	// Expired is the sequence up to which outputs may have been removed.
+	Expired uint64 `json:"expired,omitempty"`
+	// Inputs is the fingerprint of the files with which run made the pipeline.
+	Inputs string `json:"inputs,omitempty"`
+	Halt   *Halt  `json:"halt,omitempty"`
+
+	// unreadable is why the stored state could not be decoded.
+	unreadable error
+}
+
+// Source is the stream that a pipeline reads, as it was at create.
+type Source struct {
+	Stream  string    `json:"stream,omitempty"`
+	Created time.Time `json:"created,omitzero"` // unless it is the pipeline's own
+	First   uint64    `json:"first,omitempty"`  // the first sequence to read
+}
+
+// Ended reports whether the source is complete: Last and Bundles are final.
+func (s State) Ended() bool { return s.Phase == Ended }
+
+// Gone reports whether the pipeline is deleted, or being deleted.
+func (s State) Gone() bool { return s.Phase == Deleting || s.Phase == Deleted }
+
+// decodeState reads a stored state. One that cannot be read is halted, under
+// its name, so that it harms no other pipeline and is never written over.
+func decodeState(name string, m *streams.Message) State {
+	if m == nil {
+		return State{Phase: Deleted}
+	}
+	var s State
+	if err := decode(m, &s, &s.V); err != nil {
+		return State{Spec: spec.Spec{Name: name}, Phase: Open, Halt: &Halt{Reason: err.Error(), Time: m.Time}, unreadable: err}
+	}
+	return s
+}
+
+func decode[T State | Progress](m *streams.Message, into *T, v *int) error {
+	damage := &streams.DamageError{Stream: registryStream, Subject: m.Subject, Seq: m.Seq}
+	switch err := json.Unmarshal(m.Data, into); {
+	case *v > version:
+		damage.Detail = fmt.Sprintf("it has version %d, and this build reads up to %d; upgrade Millrace", *v, version)
+	case err != nil:
+		damage.Detail = err.Error()
+	case *v < 1:
+		damage.Detail = "it has no version"
+	default:
+		return nil
+	}
+	return damage
+}

@@ -1,0 +1,115 @@
+package spec
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/millrace/millrace/internal/ingest/input"
+	"github.com/millrace/millrace/internal/record"
+)
+
+// ReadYAML sets each of a spec's flags that the file names and that is not set
+// already. A value is read exactly as it would be on the command line.
+func ReadYAML(data []byte, flags *pflag.FlagSet) error {
+	root, err := parseYAML(data)
+	if err != nil {
+		return err
+	}
+	var names []string
+	flags.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+	seen := map[string]bool{}
+	for i := 0; i < len(root.Content); i += 2 {
+		key := root.Content[i]
+		flag := flags.Lookup(key.Value)
+		switch {
+		case flag == nil:
+			err = errors.New("unknown field")
+			if nearest, ok := record.Nearest(key.Value, names); ok {
+				err = fmt.Errorf("unknown field; the nearest is %s", nearest)
+			}
+		case seen[key.Value]:
+			err = errors.New("the field is given twice")
+		case !flag.Changed:
+			err = setFromYAML(flag, root.Content[i+1])
+		}
+		if seen[key.Value] = true; err != nil {
+			return fmt.Errorf("line %d: %s: %w", key.Line, key.Value, err)
+		}
+	}
+	return nil
+}
+
+// parseYAML returns the one mapping that the file holds.
+func parseYAML(data []byte) (*yaml.Node, error) {
+	text, err := input.DecodeText(data)
+	if err != nil {
+		return nil, err
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, errors.New("the file is empty")
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, fmt.Errorf("%w; indent with spaces, and put values that hold { } %% # or a colon in quotes", err)
+		case document.Content[0].Tag == "!!null":
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document; a file holds one pipeline", document.Line)
+		case document.Content[0].Kind != yaml.MappingNode:
+			return nil, errors.New("want lines of the form `field: value`, with the flags' names as fields")
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func setFromYAML(flag *pflag.Flag, node *yaml.Node) error {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	items := []*yaml.Node{node}
+	if list := flag.Name == "subjects" || flag.Name == "aggregate" || flag.Name == "columns"; list && node.Kind == yaml.SequenceNode {
+		items = node.Content
+	} else if node.Tag == "!!null" {
+		return nil
+	}
+	var values []string
+	for _, item := range items {
+		if item.Kind != yaml.ScalarNode {
+			return errors.New("want a plain value; quote one that starts with { or [")
+		}
+		values = append(values, strings.TrimRight(item.Value, "\n"))
+	}
+	value := strings.Join(values, ",")
+	if flag.Value.Type() == "bool" {
+		var on bool
+		if node.Decode(&on) == nil { // yes, no, on and off too
+			value = fmt.Sprint(on)
+		}
+	}
+	flag.Changed = true
+	return flag.Value.Set(value)
+}
+
+// Apply copies to s the settings that are set in another spec's flags.
+func (s *Spec) Apply(from *pflag.FlagSet) (err error) {
+	s.Flags().VisitAll(func(to *pflag.Flag) {
+		switch f := from.Lookup(to.Name); {
+		case !f.Changed:
+		case to.Name == "subjects":
+			s.Subjects = f.Value.(pflag.SliceValue).GetSlice()
+		default:
+			err = errors.Join(err, to.Value.Set(f.Value.String()))
+		}
+	})
+	return err
+}

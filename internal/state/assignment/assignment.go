@@ -1,0 +1,168 @@
+// Package assignment decides which keyed worker owns which key groups.
+//
+// A roster is a plain value. Any worker may compute the next one from the last
+// and the live workers; a compare-and-set in NATS picks one result for all.
+// Invariants: no group has two owners; workers that share the groups out by
+// themselves own all of them, in shares that differ by at most one; and a
+// change moves no more groups than those shares require.
+package assignment
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/partition"
+)
+
+// Version is the version of the stored roster.
+const Version = 1
+
+// Member is one run of one worker.
+type Member struct {
+	ID   string `json:"id"`   // random, new for each run
+	Name string `json:"name"` // for people: host and process
+	// Parallelism is 0 for a worker that shares the groups out by itself.
+	Parallelism int `json:"parallelism,omitempty"`
+	// Index is the worker's own with a fixed Parallelism, else its place in the roster.
+	Index  int   `json:"index"`
+	Groups []int `json:"groups,omitempty"` // ascending
+}
+
+// Roster is the assignment that the workers of one pipeline follow.
+type Roster struct {
+	V       int      `json:"v"`
+	Members []Member `json:"members"` // oldest first; all have one Parallelism
+}
+
+// Decode reads a stored roster.
+func Decode(data []byte, keyGroups int) (r Roster, err error) {
+	err = json.Unmarshal(data, &r)
+	if r.V > Version || err == nil && r.V != Version {
+		return Roster{}, fmt.Errorf("it is a roster of version %d, and this build reads version %d", r.V, Version)
+	} else if err != nil {
+		return Roster{}, fmt.Errorf("it is not a roster: %w", err)
+	}
+	owned := make([]bool, keyGroups)
+	for _, m := range r.Members {
+		for _, g := range m.Groups {
+			if g < 0 || g >= keyGroups || owned[g] {
+				return Roster{}, fmt.Errorf("it is a roster in which group %d does not exist or has two owners", g)
+			}
+			owned[g] = true
+		}
+	}
+	return r, nil
+}
+
+// Find returns the member with the given ID.
+func (r Roster) Find(id string) (Member, bool) {
+	i := slices.IndexFunc(r.Members, func(m Member) bool { return m.ID == id })
+	if i < 0 {
+		return Member{}, false
+	}
+	return r.Members[i], true
+}
+
+// Owner returns the member that owns a group.
+func (r Roster) Owner(group int) (Member, bool) {
+	for _, m := range r.Members {
+		if _, ok := slices.BinarySearch(m.Groups, group); ok {
+			return m, true
+		}
+	}
+	return Member{}, false
+}
+
+// Parallelism is the number of workers among which the groups are divided.
+func (r Roster) Parallelism() int {
+	if len(r.Members) > 0 && r.Members[0].Parallelism > 0 {
+		return r.Members[0].Parallelism
+	}
+	return len(r.Members)
+}
+
+// Equal reports whether two rosters make the same assignment.
+func (r Roster) Equal(o Roster) bool {
+	return slices.EqualFunc(r.Members, o.Members, func(a, b Member) bool {
+		return a.ID == b.ID && a.Index == b.Index && slices.Equal(a.Groups, b.Groups)
+	})
+}
+
+// Next returns the roster for the given live workers. Members that are still
+// alive come first and set the parallelism; a newcomer with another is left out.
+func (r Roster) Next(live []Member, keyGroups int) Roster {
+	next := Roster{V: Version}
+	for _, m := range r.Members {
+		if slices.ContainsFunc(live, func(l Member) bool { return l.ID == m.ID }) {
+			m.Groups = slices.Clone(m.Groups)
+			next.Members = append(next.Members, m)
+		}
+	}
+	byID := func(a, b Member) int { return cmp.Compare(a.ID, b.ID) }
+	for _, m := range slices.SortedFunc(slices.Values(live), byID) {
+		if _, known := next.Find(m.ID); known {
+			continue
+		}
+		if len(next.Members) == 0 || next.Members[0].Parallelism == m.Parallelism {
+			m.Groups = nil
+			next.Members = append(next.Members, m)
+		}
+	}
+	switch {
+	case len(next.Members) == 0:
+	case next.Members[0].Parallelism > 0:
+		assignRanges(next.Members, keyGroups)
+	default:
+		shareOut(next.Members, keyGroups)
+	}
+	return next
+}
+
+// assignRanges gives each index's range to its oldest member; a second member
+// with that index stands by.
+func assignRanges(members []Member, keyGroups int) {
+	holder := make(map[int]*Member, len(members))
+	for i := range members {
+		m := &members[i]
+		m.Groups = nil
+		if holder[m.Index] == nil {
+			holder[m.Index] = m
+		}
+	}
+	for g := range keyGroups {
+		if m := holder[partition.Owner(g, members[0].Parallelism, keyGroups)]; m != nil {
+			m.Groups = append(m.Groups, g)
+		}
+	}
+}
+
+// shareOut evens the shares. The larger shares go to the members that hold the
+// most already, which is what makes the number of moves the least possible.
+func shareOut(members []Member, keyGroups int) {
+	byLoad := make([]*Member, len(members))
+	for i := range members {
+		members[i].Index = i
+		byLoad[i] = &members[i]
+	}
+	slices.SortStableFunc(byLoad, func(a, b *Member) int { return cmp.Compare(len(b.Groups), len(a.Groups)) })
+	share := func(rank int) int { return (keyGroups + len(members) - 1 - rank) / len(members) }
+
+	kept := make(map[int]bool, keyGroups)
+	for rank, m := range byLoad {
+		m.Groups = m.Groups[:min(len(m.Groups), share(rank))]
+		for _, g := range m.Groups {
+			kept[g] = true
+		}
+	}
+	g := 0
+	for rank, m := range byLoad {
+		for ; len(m.Groups) < share(rank); g++ {
+			if !kept[g] {
+				m.Groups = append(m.Groups, g)
+			}
+		}
+		slices.Sort(m.Groups)
+	}
+}

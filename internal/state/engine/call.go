@@ -1,0 +1,208 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/event"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/state/guard"
+	"github.com/millrace/millrace/internal/state/handler"
+)
+
+const (
+	// TimersPerCommit is the most timers that a group fires before it asks for a commit.
+	TimersPerCommit = 100_000
+	// maxOutboxSize is the size at which a group fires no more timers until its outbox is taken.
+	maxOutboxSize = 8 << 20
+)
+
+// minTimerDelay keeps a timer that sets itself again from holding time still.
+const minTimerDelay = time.Millisecond
+
+var errNoHandler = errors.New("this process does not have the pipeline's handler")
+
+func (g *Group) handle(r *record.Record, key []byte) error {
+	h := g.engine.handler
+	if h == nil {
+		return errNoHandler
+	}
+	e, ok := g.event(r)
+	if !ok {
+		return nil
+	}
+	slot, state := g.table.find(key)
+	c := &handler.Call{Key: string(key), Group: g.index, Now: r.Msg.Time, State: state}
+	ok, err := g.call(c, r, func() error { return h.Event(c, e) })
+	if err != nil {
+		return fmt.Errorf("handler %q failed on key %q at stream sequence %d: %w", h.Name, key, r.Msg.Seq, err)
+	}
+	if ok {
+		g.store(slot, c, true)
+		g.counts.Applied++
+	}
+	return nil
+}
+
+func (g *Group) handleMisaligned(r *record.Record, s guard.Stray) error {
+	e, ok := g.event(r)
+	if !ok {
+		return nil
+	}
+	h, c := g.engine.handler, &handler.Call{}
+	if _, err := g.call(c, r, func() error { return h.Misaligned(c, s, e) }); err != nil {
+		return fmt.Errorf("handler %q failed on misaligned key %q at stream sequence %d: %w", h.Name, s.Key, s.Seq, err)
+	}
+	return nil
+}
+
+// event gives the handler's view of the scanned record, or makes a dead letter of one whose event
+// time cannot be read.
+func (g *Group) event(r *record.Record) (_ event.Event, ok bool) {
+	e, m := g.engine, r.Msg
+	at := m.Time
+	if e.times != nil {
+		var err error
+		if at, err = e.times.Parse(e.scanner.Value(e.timeField)); err != nil {
+			g.deadLetter(r, fmt.Sprintf("time field `%s`: %v", e.scanner.Path(e.timeField), err))
+			return event.Event{}, false
+		}
+	}
+	return event.Event{Data: r.Data, Text: r.Text, Subject: m.Subject, Header: m.Header, Time: at, Sequence: m.Seq, Index: r.Index}, true
+}
+
+// NextTimer returns when [Group.Fire] next has something to do.
+func (g *Group) NextTimer() (time.Time, bool) {
+	if len(g.timers.queue) == 0 {
+		return time.Time{}, false
+	}
+	return time.Unix(0, g.timers.queue[0].at).UTC(), true
+}
+
+// Fire runs the timers, and expires the states, that are due at a time, in order. Give it the
+// time of day only when the group has no record waiting, or a timer would overtake the record
+// that cancels it. Its errors are those of [Group.Apply]; the timers before one have fired.
+func (g *Group) Fire(now time.Time) error {
+	for until := nanos(now); len(g.timers.queue) > 0 && g.timers.queue[0].at <= until; g.fired++ {
+		if g.engine.handler == nil {
+			return errNoHandler
+		}
+		if g.fired >= TimersPerCommit || g.outboxSize >= maxOutboxSize {
+			return ErrFull
+		}
+		if t := g.timers.queue[0]; t.name == expiry {
+			g.expire(t.timerID)
+		} else if err := g.fire(t.timerID, time.Unix(0, t.at).UTC()); err != nil {
+			return fmt.Errorf("handler %q failed on timer %q of key %q: %w", g.engine.handler.Name, t.name, t.key, err)
+		}
+		g.dirty = true
+	}
+	return nil
+}
+
+func (g *Group) expire(id timerID) {
+	g.timers.unschedule(id)
+	if g.engine.handler.TTL > 0 { // else an earlier build had one
+		slot, _ := g.table.find([]byte(id.key))
+		g.table.put(slot, []byte(id.key), nil, true)
+	}
+}
+
+func (g *Group) fire(id timerID, at time.Time) error {
+	h := g.engine.handler
+	if h.Timer == nil {
+		return errors.New("it has no HandleTimer method; run a build that has one")
+	}
+	slot, state := g.table.find([]byte(id.key))
+	// Starting as deleted means that a timer creates no state unless it sets something.
+	c := &handler.Call{Key: id.key, Group: g.index, Now: at, State: state, Deleted: state == nil}
+	ok, err := g.call(c, nil, func() error { return h.Timer(c, id.name) })
+	if err != nil {
+		return err
+	}
+	g.timers.unschedule(id)
+	if ok {
+		g.store(slot, c, state == nil)
+	}
+	g.counts.Timers++
+	return nil
+}
+
+// call runs the handler for a record or, if r is nil, for the first timer. It puts what the call
+// sent in the outbox and reports true, or makes a permanent failure a dead letter.
+func (g *Group) call(c *handler.Call, r *record.Record, run func() error) (ok bool, err error) {
+	err = protect(run)
+	if err = cmp.Or(c.Err, err); handler.IsPermanent(err) {
+		c.Reasons, c.Outputs, c.OutputBytes = []string{err.Error()}, nil, 0
+	} else if err != nil {
+		return false, err
+	}
+	for _, reason := range c.Reasons {
+		if r == nil {
+			r = timerRecord(g.timers.queue[0], c.Now)
+		}
+		g.deadLetter(r, cmp.Or(reason, "the handler gave no reason"))
+	}
+	g.outbox.Outputs = append(g.outbox.Outputs, c.Outputs...)
+	g.outboxSize += c.OutputBytes
+	g.counts.Outputs += uint64(len(c.Outputs))
+	return err == nil, nil
+}
+
+// timerRecord stands for a timer in a dead letter.
+func timerRecord(t *timer, at time.Time) *record.Record {
+	data := record.AppendString([]byte(`{"key":`), t.key)
+	data = record.AppendString(append(data, `,"timer":`...), t.name)
+	data = fmt.Appendf(data, `,"due":%q}`, at.Format(time.RFC3339Nano))
+	return &record.Record{Msg: &record.Message{Time: at}, Data: data}
+}
+
+// store keeps a call's state and timers. With renew, the state's time to live starts again.
+func (g *Group) store(slot *slot, c *handler.Call, renew bool) {
+	g.table.put(slot, []byte(c.Key), c.State, true)
+	if ttl := g.engine.handler.TTL; c.State == nil || ttl == 0 {
+		g.timers.unschedule(timerID{c.Key, expiry})
+	} else if renew {
+		g.timers.schedule(timerID{c.Key, expiry}, nanos(c.Now.Add(ttl)))
+	}
+	for _, change := range c.Timers {
+		if id := (timerID{c.Key, change.Name}); change.Cancel {
+			g.timers.unschedule(id)
+		} else {
+			g.timers.schedule(id, max(nanos(change.At), nanos(c.Now.Add(minTimerDelay))))
+		}
+	}
+}
+
+// protect turns a panic in a user's code into an error that says where it happened.
+func protect(run func() error) (err error) {
+	defer func() {
+		switch p := recover().(type) {
+		case nil:
+		case error:
+			err = fmt.Errorf("panic%s: %w", panicSite(), p)
+		default:
+			err = fmt.Errorf("panic%s: %v", panicSite(), p)
+		}
+	}()
+	return run()
+}
+
+func panicSite() string {
+	const own = 3 // runtime.Callers, panicSite and the deferred function
+	var callers [16]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(own, callers[:])])
+	for {
+		frame, more := frames.Next()
+		if !strings.HasPrefix(frame.Function, "runtime.") && !strings.HasPrefix(frame.Function, "internal/runtime/") {
+			return fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
+		}
+		if !more {
+			return ""
+		}
+	}
+}

@@ -1,0 +1,194 @@
+// Package engine is the keyed stage without the network: a key group as a plain value, into which
+// records and times go, and out of which come deltas, snapshots, outputs and dead letters.
+//
+// Its invariants:
+//   - A record is consumed whole or not at all. One that is not consumed has changed nothing.
+//   - The guard sees every record that has a key, before any state is read.
+//   - Restoring a snapshot and the deltas after it gives the group that made them, so neither the
+//     size of a commit nor a restart changes a result.
+//
+// Positions are the caller's, who stores each with the delta and the outbox that go with it.
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/state/aggregate"
+	"github.com/millrace/millrace/internal/state/guard"
+	"github.com/millrace/millrace/internal/state/handler"
+	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/keyed"
+	"github.com/millrace/millrace/partition"
+)
+
+// Stage is the stage of the engine's dead letters.
+const Stage = "keyed"
+
+// A Config is the keyed part of a spec. Without Aggregate, the state is a handler's.
+type Config struct {
+	Key       string
+	Scheme    partition.Scheme
+	Guard     guard.Policy
+	Aggregate string
+	Handler   keyed.Definition
+
+	// The event time that a handler sees; without Time it is the message's.
+	Time, TimeFormat, Timezone string
+}
+
+// ConfigOf takes the settings from a normalized spec. The handler may be the zero Definition if
+// the spec has aggregates, or for [NewReader].
+func ConfigOf(s *spec.Spec, h keyed.Definition) Config {
+	return Config{
+		Key:        s.Key,
+		Scheme:     s.Scheme(),
+		Guard:      guard.Policy{Mode: guard.Mode(s.OnMisaligned), MaxDropped: s.MaxDropped},
+		Aggregate:  s.Aggregate,
+		Handler:    h,
+		Time:       s.Time,
+		TimeFormat: s.TimeFormat,
+		Timezone:   s.Timezone,
+	}
+}
+
+// An Engine holds what a pipeline's groups share. It and its groups are for one goroutine at a time.
+type Engine struct {
+	scheme     partition.Scheme
+	policy     guard.Policy
+	aggregates *aggregate.List  // nil if the state is a handler's
+	handler    *handler.Handler // nil with aggregates, and in a reader
+
+	scanner   *record.Scanner
+	keyField  int
+	keyer     *keying.Keyer
+	timeField int
+	times     *record.TimeParser // nil if no handler needs the time field
+
+	evidence  *guard.Evidence
+	lastStray guard.Stray
+
+	operands, state []byte // scratch
+}
+
+// New returns an engine whose groups apply records.
+func New(c Config) (*Engine, error) {
+	e, err := NewReader(c)
+	if err != nil || e.aggregates != nil {
+		return e, err
+	}
+	if err := c.Handler.Err(); err != nil {
+		return nil, err
+	}
+	e.handler = handler.Ref(c.Handler).Handler()
+	return e, nil
+}
+
+// NewReader returns an engine that needs no handler. It routes records, and its groups restore
+// and list state.
+func NewReader(c Config) (*Engine, error) {
+	keyer, err := keying.New(c.Key, c.Scheme)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.Guard.Validate(); err != nil {
+		return nil, err
+	}
+	e := &Engine{scheme: c.Scheme, policy: c.Guard, keyer: keyer, evidence: guard.NewEvidence(c.Scheme)}
+	var fields []string
+	if c.Aggregate != "" {
+		if e.aggregates, err = aggregate.Parse(c.Aggregate); err != nil {
+			return nil, err
+		}
+		fields = e.aggregates.Fields()
+	}
+	fields, e.keyField = include(fields, c.Key)
+	if c.Time != "" && e.aggregates == nil {
+		fields, e.timeField = include(fields, c.Time)
+		if e.times, err = record.NewTimeParser(c.TimeFormat, c.Timezone); err != nil {
+			return nil, err
+		}
+	}
+	if e.scanner, err = record.NewScanner(fields...); err != nil {
+		return nil, fmt.Errorf("the keyed stage's fields: %w", err)
+	}
+	return e, nil
+}
+
+func include(fields []string, field string) ([]string, int) {
+	if i := slices.Index(fields, field); i >= 0 {
+		return fields, i
+	}
+	return append(fields, field), len(fields)
+}
+
+// key scans a record. An error is the reason for its dead letter.
+func (e *Engine) key(r *record.Record) (key []byte, group int, err error) {
+	if err := e.scanner.Scan(r); err != nil {
+		return nil, 0, err
+	}
+	return e.keyer.Key(e.scanner.Value(e.keyField))
+}
+
+// Route returns the group of a record's key. An error is the reason for its dead letter.
+func (e *Engine) Route(r *record.Record) (group int, err error) {
+	_, group, err = e.key(r)
+	return group, err
+}
+
+// Project is Route for a pipeline with aggregates. It also appends all that
+// [Group.ApplyProjected] needs of the record: the key, and the values, checked and parsed.
+// On an error it returns dst as it was.
+func (e *Engine) Project(dst []byte, r *record.Record) (out []byte, group int, err error) {
+	if e.aggregates == nil {
+		return dst, 0, errors.New("only a pipeline with aggregates can project records")
+	}
+	key, group, err := e.key(r)
+	if err != nil {
+		return dst, 0, err
+	}
+	if out, err = e.aggregates.Read(varint.AppendBytes(dst, key), e.scanner); err != nil {
+		return dst, 0, err
+	}
+	return out, group, nil
+}
+
+// Observe adds a record to the evidence for [Engine.Explain] if it is misaligned, and does
+// nothing else with it. One stray seldom settles the cause, so show it those after a violation.
+func (e *Engine) Observe(r *record.Record, arrived int) {
+	if key, group, err := e.key(r); err == nil && group != arrived {
+		e.evidence.Add(strayOf(r, key, group, arrived))
+	}
+}
+
+// Explain gives the text of the halt for a violation. Worker names the owner of a group.
+func (e *Engine) Explain(v *guard.Violation, worker func(group int) string) string {
+	return v.Explain(worker, e.evidence)
+}
+
+// LastStray returns the latest misaligned record that a group was asked to apply, for a log line.
+func (e *Engine) LastStray() guard.Stray { return e.lastStray }
+
+// Assign tells the handler its worker's share, if it wants to know. The error is for a panic.
+func (e *Engine) Assign(a keyed.Assignment) error {
+	if e.handler == nil || e.handler.Assigned == nil {
+		return nil
+	}
+	a.Groups = slices.Sorted(slices.Values(a.Groups))
+	err := protect(func() error {
+		e.handler.Assigned(handler.Assignment(a))
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("tell handler %q its assignment: %w", e.handler.Name, err)
+	}
+	return nil
+}
+
+func strayOf(r *record.Record, key []byte, belongs, arrived int) guard.Stray {
+	return guard.Stray{Key: string(key), Belongs: belongs, Arrived: arrived, Subject: r.Msg.Subject, Seq: r.Msg.Seq}
+}

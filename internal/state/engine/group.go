@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/state/guard"
+	"github.com/millrace/millrace/internal/state/varint"
+)
+
+// ErrFull asks for a commit: take a delta and the outbox, then make the same call again.
+var ErrFull = errors.New("the key group must commit before it goes on")
+
+// A Group is the state of one key group, and what has changed in it since the last commit.
+type Group struct {
+	engine *Engine
+	index  int
+
+	table  table
+	timers timers
+	tally  guard.Tally
+	counts Counts
+
+	outbox     Outbox
+	outboxSize int
+	fired      int // timers, since the last commit
+	dirty      bool
+}
+
+// Counts are a group's totals since the pipeline began.
+type Counts struct {
+	Records     uint64 // consumed, whatever became of them
+	Applied     uint64 // records that reached their key's state
+	DeadLetters uint64 // of records and of timers
+	Misaligned  uint64 // consumed in any mode
+	Dropped     uint64
+	Outputs     uint64
+	Timers      uint64 // fired; expiries are not counted
+}
+
+// Add adds another group's counts.
+func (c *Counts) Add(other Counts) {
+	theirs := other.fields()
+	for i, n := range c.fields() {
+		*n += *theirs[i]
+	}
+}
+
+// fields gives the order in which counts are stored.
+func (c *Counts) fields() [7]*uint64 {
+	return [...]*uint64{&c.Records, &c.Applied, &c.DeadLetters, &c.Misaligned, &c.Dropped, &c.Outputs, &c.Timers}
+}
+
+// An Outbox is what a group has to publish once its changes are committed, in order.
+type Outbox struct {
+	Outputs     [][]byte // each is JSON on one line, without the newline
+	DeadLetters []record.DeadLetter
+}
+
+// NewGroup returns an empty group.
+func (e *Engine) NewGroup(index int) *Group {
+	return &Group{engine: e, index: index, table: newTable()}
+}
+
+// Apply consumes a record, after firing the timers that were due when the stream stored it.
+// Arrived is the group that its subject names: this one, or guard.NoGroup.
+//
+// Nil means consumed: applied, dead-lettered or dropped. After an error the record has changed
+// nothing, and the group can be committed. A *guard.Violation calls for a halt, [ErrFull] for a
+// commit, and any other for the same record again after a pause.
+func (g *Group) Apply(r *record.Record, arrived int) error {
+	e := g.engine
+	if arrived != g.index && arrived != guard.NoGroup {
+		return fmt.Errorf("a record of group %d was given to group %d", arrived, g.index)
+	}
+	if len(g.timers.queue) > 0 {
+		if err := g.Fire(r.Msg.Time); err != nil {
+			return err
+		}
+	}
+	key, belongs, err := e.key(r)
+	switch {
+	case err != nil:
+		g.deadLetter(r, err.Error())
+	case belongs != arrived:
+		if err := g.misaligned(r, strayOf(r, key, belongs, arrived)); err != nil {
+			return err
+		}
+	case e.aggregates != nil:
+		if err := g.aggregate(r, key); err != nil {
+			return err
+		}
+		g.tally.Aligned()
+	default:
+		if err := g.handle(r, key); err != nil {
+			return err
+		}
+		g.tally.Aligned()
+	}
+	g.counts.Records++
+	g.dirty = true
+	return nil
+}
+
+// ApplyProjected consumes what [Engine.Project] made of one record of this group.
+// Its only error is [ErrDamaged].
+func (g *Group) ApplyProjected(projection []byte) error {
+	r := varint.NewReader(projection)
+	key := r.Bytes()
+	if r.Failed() || len(key) > keying.MaxKeySize || g.engine.aggregates == nil {
+		return fmt.Errorf("%w: a shuffled record of group %d cannot be read", ErrDamaged, g.index)
+	}
+	if belongs := keying.Group(key, g.engine.scheme); belongs != g.index {
+		return fmt.Errorf("%w: key %q belongs to group %d but was shuffled to group %d", ErrDamaged, key, belongs, g.index)
+	}
+	if err := g.update(key, r.Rest()); err != nil {
+		return err
+	}
+	g.tally.Aligned()
+	g.counts.Records++
+	g.dirty = true
+	return nil
+}
+
+func (g *Group) aggregate(r *record.Record, key []byte) error {
+	e := g.engine
+	operands, reason := e.aggregates.Read(e.operands[:0], e.scanner)
+	if reason == nil {
+		e.operands = operands
+		return g.update(key, operands)
+	}
+	g.deadLetter(r, reason.Error())
+	return nil
+}
+
+func (g *Group) update(key, operands []byte) error {
+	e := g.engine
+	slot, old := g.table.find(key)
+	state, err := e.aggregates.Update(e.state[:0], old, operands)
+	if err != nil {
+		return fmt.Errorf("%w: update key %q of group %d: %w", ErrDamaged, key, g.index, err)
+	}
+	e.state = state
+	g.table.put(slot, key, state, true)
+	g.counts.Applied++
+	return nil
+}
+
+func (g *Group) misaligned(r *record.Record, s guard.Stray) error {
+	e := g.engine
+	e.lastStray = s
+	e.evidence.Add(s)
+	if v := g.tally.Judge(e.policy, s); v != nil {
+		return v
+	}
+	switch {
+	case e.policy.Mode == guard.Drop:
+		g.counts.Dropped++
+	case e.handler != nil && e.handler.Misaligned != nil:
+		if err := g.handleMisaligned(r, s); err != nil {
+			return err
+		}
+	default:
+		g.deadLetter(r, s.Reason())
+	}
+	g.counts.Misaligned++
+	return nil
+}
+
+func (g *Group) deadLetter(r *record.Record, reason string) {
+	const overhead = 128 // the other members of a dead letter
+	g.outbox.DeadLetters = append(g.outbox.DeadLetters, r.DeadLetter(Stage, reason))
+	g.outboxSize += len(r.Data) + len(reason) + overhead
+	g.counts.DeadLetters++
+}
+
+// TakeOutbox returns the outbox and empties it. It belongs in the same commit as the next delta
+// or snapshot.
+func (g *Group) TakeOutbox() Outbox {
+	outbox := g.outbox
+	g.outbox, g.outboxSize = Outbox{}, 0
+	return outbox
+}
+
+// Dirty reports whether anything has changed since the last delta or snapshot.
+func (g *Group) Dirty() bool { return g.dirty }
+
+// Counts returns the group's totals, uncommitted work included.
+func (g *Group) Counts() Counts { return g.counts }
+
+// Keys returns the number of keys that have state.
+func (g *Group) Keys() int { return g.table.keys }
+
+// Size returns about the bytes of a snapshot.
+func (g *Group) Size() int { return g.table.size + 2*g.table.keys + g.timers.size }
+
+// Pending returns about the bytes of the next delta and the outbox.
+func (g *Group) Pending() int {
+	const timerChange = 32
+	return g.table.pending + timerChange*len(g.timers.changed) + g.outboxSize
+}

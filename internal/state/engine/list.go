@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/partition"
+)
+
+// An Entry is a key and its state, as `millrace state` prints them.
+type Entry struct {
+	Key   json.RawMessage `json:"key"` // a string, or a number under an integer key type
+	State json.RawMessage `json:"state"`
+}
+
+// AppendJSON appends the entry on one line, without the newline.
+func (e Entry) AppendJSON(dst []byte) []byte {
+	dst = append(append(dst, `{"key":`...), e.Key...)
+	return append(append(append(dst, `,"state":`...), e.State...), '}')
+}
+
+// Get returns the entry of a key, as keying.Parse gives it, if the group has one.
+func (g *Group) Get(key string) (Entry, bool, error) {
+	_, state := g.table.find([]byte(key))
+	if state == nil {
+		return Entry{}, false, nil
+	}
+	entry, err := g.engine.entry([]byte(key), state)
+	return entry, err == nil, err
+}
+
+// List yields the entries of one pipeline's groups, sorted by key. The groups must not change
+// meanwhile.
+func List(groups []*Group) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		keys := 0
+		for _, g := range groups {
+			keys += g.Keys()
+		}
+		if keys == 0 {
+			return
+		}
+		e, rows := groups[0].engine, make([]row, 0, keys)
+		for _, g := range groups {
+			rows = slices.AppendSeq(rows, g.table.live())
+		}
+		slices.SortFunc(rows, func(a, b row) int { return keying.Compare(e.scheme.KeyType, a.key(), b.key()) })
+		for _, r := range rows {
+			if entry, err := e.entry(r.key(), r.state()); !yield(entry, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// Top returns the n entries of one pipeline's groups whose first aggregate is greatest, the
+// greatest first. Ties, and a handler's states, are in the order of their keys.
+func Top(groups []*Group, n int) ([]Entry, error) {
+	type ranked struct {
+		row
+		rank float64
+	}
+	e, top := groups[0].engine, make([]ranked, 0, n+1)
+	order := func(a, b ranked) int {
+		if byRank := cmp.Compare(b.rank, a.rank); byRank != 0 {
+			return byRank
+		}
+		return keying.Compare(e.scheme.KeyType, a.key(), b.key())
+	}
+	for _, g := range groups {
+		for row := range g.table.live() {
+			r := ranked{row: row}
+			if e.aggregates != nil {
+				r.rank = e.aggregates.Rank(row.state())
+			}
+			if at, _ := slices.BinarySearchFunc(top, r, order); at < n {
+				top = slices.Insert(top[:min(len(top), n-1)], at, r)
+			}
+		}
+	}
+	entries := make([]Entry, len(top))
+	for i, r := range top {
+		var err error
+		if entries[i], err = e.entry(r.key(), r.state()); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
+func (e *Engine) entry(key, state []byte) (entry Entry, err error) {
+	if e.scheme.KeyType == partition.String {
+		entry.Key = record.AppendString(nil, key)
+	} else {
+		entry.Key = bytes.Clone(key)
+	}
+	if e.aggregates == nil {
+		entry.State = bytes.Clone(state)
+	} else if entry.State, err = e.aggregates.AppendJSON(make([]byte, 0, 64), state); err != nil {
+		return Entry{}, fmt.Errorf("%w: read key %q: %w", ErrDamaged, key, err)
+	}
+	return entry, nil
+}

@@ -1,0 +1,85 @@
+// Package handler is the untyped form of a user's handler: package keyed makes one, and the
+// engine calls it. It exists so that neither's inner workings are exported to users.
+//
+// A call only records what it wants done, in a [Call]. The engine carries that out if the call
+// succeeds, which is how a failed call comes to have no effects.
+package handler
+
+import (
+	"errors"
+	"time"
+
+	"github.com/millrace/millrace/event"
+	"github.com/millrace/millrace/internal/state/guard"
+)
+
+// MaxStateSize is the most that one key's encoded state may take.
+const MaxStateSize = 16 << 20
+
+// A Handler takes and gives state as JSON. The optional functions are nil when not implemented.
+type Handler struct {
+	Name    string
+	TTL     time.Duration
+	Invalid error // why the definition cannot be used
+
+	Event      func(c *Call, e event.Event) error
+	Timer      func(c *Call, name string) error
+	Misaligned func(c *Call, s guard.Stray, e event.Event) error
+	Assigned   func(a Assignment)
+}
+
+// An Assignment is a worker's share of a pipeline.
+type Assignment struct {
+	Index, Parallelism, KeyGroups int
+	Groups                        []int
+}
+
+// A Ref hides a Handler: a type defined from Ref has neither its field nor its method.
+type Ref struct{ h *Handler }
+
+// NewRef hides h.
+func NewRef(h *Handler) Ref { return Ref{h} }
+
+// Handler returns what r hides, or nil for the zero Ref.
+func (r Ref) Handler() *Handler { return r.h }
+
+// A Call is one invocation of a handler: what it is given, and what it wants done.
+type Call struct {
+	Key   string
+	Group int
+	Now   time.Time
+	State []byte // nil if the key has none; the call replaces it and never writes into it
+
+	Deleted     bool
+	Timers      []TimerChange
+	Outputs     [][]byte
+	OutputBytes int
+	Reasons     []string // of dead letters that leave the other effects standing
+	Err         error    // the first misuse of the call, which fails it
+}
+
+// A TimerChange sets or cancels one of the key's timers.
+type TimerChange struct {
+	Name   string
+	At     time.Time
+	Cancel bool
+}
+
+// Refuse fails the call for good, whatever the handler returns.
+func (c *Call) Refuse(err error) {
+	if c.Err == nil {
+		c.Err = &PermanentError{Err: err}
+	}
+}
+
+// A PermanentError is a failure that trying again cannot mend.
+type PermanentError struct{ Err error }
+
+func (e *PermanentError) Error() string { return e.Err.Error() }
+func (e *PermanentError) Unwrap() error { return e.Err }
+
+// IsPermanent reports whether err is or wraps a PermanentError.
+func IsPermanent(err error) bool {
+	_, ok := errors.AsType[*PermanentError](err)
+	return ok
+}

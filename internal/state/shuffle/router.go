@@ -1,0 +1,140 @@
+package shuffle
+
+import (
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/wire"
+)
+
+const (
+	// shuffleEntry, for each key group, is the size at which the shuffle writes
+	// what it has routed, within leastShuffleRound and mostShuffleRound. It holds
+	// two rounds: one being filled and one being written.
+	shuffleEntry      = 32 << 10
+	leastShuffleRound = 4 << 20
+	mostShuffleRound  = 16 << 20
+)
+
+// messageOverhead is about what NATS stores for an entry besides its data.
+const messageOverhead = 400
+
+// A router sorts the source's records into rounds. It does no I/O.
+type router struct {
+	engine  *engine.Engine
+	project bool
+
+	lanes []lane
+	// unkeyed is the next entry of the shuffle's dead-letter log, which holds
+	// those up to the sequence unkeyedAt already.
+	unkeyed   []byte
+	unkeyedAt uint64
+
+	totals     checkpoint
+	size       int // of the round being filled
+	sinceSweep int // bytes
+
+	record    record.Record // here so that it is not allocated for each record
+	projected []byte
+}
+
+// A lane is the next entry of one group's log.
+type lane struct {
+	pack     wire.Packer
+	position uint64 // of the log, once the last round has been written
+	filled   bool
+	recent   bool // it has had an entry since the last sweep
+}
+
+// A round is the entries that take every log to one source sequence.
+type round struct {
+	through uint64
+	groups  []int
+	packs   [][]byte // of the groups
+	unkeyed []byte
+	totals  checkpoint
+	size    int
+}
+
+// resume tells the router where a group's log stands.
+func (r *router) resume(group int, position uint64) {
+	r.lanes[group].position = position
+	r.lanes[group].pack.Start(position)
+}
+
+// route adds a message's records to the round, but for those that a predecessor
+// has written. It counts those too, since the checkpoint does not.
+func (r *router) route(m *record.Message) error {
+	if err := m.Check(); err != nil {
+		return control.Haltf("shuffling the source: %w", err)
+	}
+	for r.record = range record.Split(m) {
+		r.totals.Records++
+		group, reason := r.groupOf(&r.record)
+		if reason != nil {
+			if err := r.deadLetter(reason.Error()); err != nil {
+				return err
+			}
+			continue
+		}
+		l := &r.lanes[group]
+		if m.Seq <= l.position {
+			continue
+		}
+		r.size -= len(l.pack.Bytes())
+		if l.filled = true; r.project {
+			l.pack.AddProjected(r.projected)
+		} else {
+			l.pack.AddRecord(&r.record)
+		}
+		r.size += len(l.pack.Bytes())
+	}
+	return nil
+}
+
+func (r *router) groupOf(rec *record.Record) (group int, reason error) {
+	if !r.project {
+		return r.engine.Route(rec)
+	}
+	r.projected, group, reason = r.engine.Project(r.projected[:0], rec)
+	return group, reason
+}
+
+func (r *router) deadLetter(reason string) (err error) {
+	if r.totals.DeadLetters++; r.record.Msg.Seq <= r.unkeyedAt {
+		return nil
+	}
+	r.size -= len(r.unkeyed)
+	r.unkeyed, err = wire.AppendDeadLetter(r.unkeyed, r.record.DeadLetter(engine.Stage, reason))
+	r.size += len(r.unkeyed)
+	return err
+}
+
+// full reports whether the round should take no more. A round costs an append
+// for each group, so more groups get larger rounds.
+func (r *router) full() bool {
+	return r.size >= min(max(len(r.lanes)*shuffleEntry, leastShuffleRound), mostShuffleRound)
+}
+
+// cut ends the round at a source sequence. Now and then it sweeps: groups that
+// have been idle get an empty entry, so that their workers' positions, behind
+// which the stream is trimmed, move on.
+func (r *router) cut(through uint64) round {
+	next := round{through: through, unkeyed: r.unkeyed, totals: r.totals, size: r.size}
+	r.sinceSweep += r.size
+	sweep := r.sinceSweep >= max(wire.ShuffleSweep, 8*messageOverhead*len(r.lanes))
+	if sweep {
+		r.sinceSweep = 0
+	}
+	for group := range r.lanes {
+		l := &r.lanes[group]
+		if l.filled || sweep && !l.recent && l.position < through {
+			next.groups, next.packs = append(next.groups, group), append(next.packs, l.pack.Bytes())
+			r.sinceSweep += messageOverhead
+			r.resume(group, through)
+		}
+		l.filled, l.recent = false, !sweep && (l.recent || l.filled)
+	}
+	r.unkeyed, r.size, r.record = nil, 0, record.Record{}
+	return next
+}

@@ -1,0 +1,175 @@
+package shuffle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/wire"
+	"github.com/millrace/millrace/keyed"
+	"github.com/millrace/millrace/streams"
+)
+
+// emptyRoundEvery spaces the rounds that only pass other subjects' messages.
+const emptyRoundEvery = time.Second
+
+// A shuffler fills one round while it writes the one before.
+type shuffler struct {
+	*Service
+	p       *control.Pipeline
+	logs    *logs
+	router  router
+	tracker *tracker
+	pace    wire.Pace
+
+	read     uint64 // the source sequence up to which all is routed
+	cut      uint64 // and up to which all is in a round
+	cutAt    time.Time
+	complete bool       // nothing more will be read
+	writing  chan error // nil unless a round is being written
+	written  checkpoint
+}
+
+// shuffle copies the source into the groups' logs, up to its end or until ctx ends.
+func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) error {
+	e, err := engine.NewReader(engine.ConfigOf(&p.Spec, keyed.Definition{}))
+	if err != nil {
+		return err
+	}
+	logs, totals, err := claim(ctx, p, s.name)
+	if err != nil {
+		return err
+	}
+	stored, err := p.Shuffle().Info(ctx)
+	if err != nil {
+		return err
+	}
+	from := logs.checkpoint.Position().Seq
+	sh := &shuffler{
+		Service: s, p: p, logs: logs, tracker: t, read: from, cut: from, written: totals,
+		pace: wire.PaceOf(&p.Spec),
+		router: router{
+			engine: e, project: p.Spec.Aggregate != "", lanes: make([]lane, len(logs.groups)),
+			unkeyedAt: logs.unkeyed.Position().Seq, totals: totals, sinceSweep: int(stored.State.Bytes),
+		},
+	}
+	positions := make([]uint64, len(logs.groups))
+	for group, log := range logs.groups {
+		positions[group] = log.Position().Seq
+		sh.router.resume(group, positions[group])
+	}
+	t.resumed(from, positions, totals)
+
+	err = sh.run(ctx)
+	if _, gap := errors.AsType[*streams.GapError](err); gap {
+		// The source is trimmed behind a successor, too.
+		return cmp.Or(wire.StillOwns(ctx, p.Meta(), wire.Checkpoint(p), logs.checkpoint), err)
+	}
+	return err
+}
+
+func (s *shuffler) run(ctx context.Context) (err error) {
+	writeCtx, stopWrites := wire.Linger(ctx)
+	defer stopWrites()
+	defer func() {
+		if s.writing != nil {
+			err = cmp.Or(<-s.writing, err)
+		}
+	}()
+
+	var feeding sync.WaitGroup
+	defer feeding.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	reader, batches := s.p.ReadSource(ctx, s.read+1, 0), make(chan wire.Input)
+	feeding.Go(func() {
+		defer reader.Close()
+		wire.Feed(ctx, reader.Next, batches)
+	})
+
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for !s.complete || s.cut < s.read || s.writing != nil {
+		changed := s.p.Changed() // by `wait`, which brings the round forward
+		if s.writing == nil && s.cut < s.read {
+			if wait := time.Until(s.due()); wait > 0 {
+				timer.Reset(wait)
+			} else {
+				s.startRound(writeCtx)
+			}
+		}
+		input := batches
+		if s.router.full() {
+			input = nil
+		}
+		select {
+		case in := <-input:
+			err = s.take(in)
+		case err = <-s.writing:
+			s.writing = nil
+		case <-changed:
+		case <-timer.C:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *shuffler) due() time.Time {
+	switch {
+	case s.complete || s.router.full():
+		return time.Time{}
+	case s.pace.Pending():
+		return s.pace.Due(s.cut < s.p.State().Flush)
+	}
+	return s.cutAt.Add(emptyRoundEvery)
+}
+
+func (s *shuffler) take(in wire.Input) error {
+	if errors.Is(in.Err, io.EOF) {
+		s.complete, s.read = true, max(s.read, s.p.State().Last)
+		return nil
+	} else if in.Err != nil {
+		return in.Err
+	}
+	before := s.router.totals.Records
+	for i := range in.Messages {
+		if err := s.router.route((*record.Message)(&in.Messages[i])); err != nil {
+			return err
+		}
+	}
+	if s.read = in.Through; len(in.Messages) > 0 {
+		s.pace.Add(int(s.router.totals.Records-before), time.Now())
+	}
+	return nil
+}
+
+func (s *shuffler) startRound(ctx context.Context) {
+	r, done := s.router.cut(s.read), make(chan error, 1)
+	s.cut, s.cutAt, s.writing = s.read, time.Now(), done
+	s.pace.Round(s.cutAt)
+	go func() { done <- s.write(ctx, r) }()
+}
+
+func (s *shuffler) write(ctx context.Context, r round) error {
+	if err := s.logs.write(ctx, r); err != nil {
+		return err
+	}
+	s.tracker.wrote(r)
+	name := s.p.Spec.Name
+	s.records.WithLabelValues(name).Add(float64(r.totals.Records - s.written.Records))
+	s.deadLetters.WithLabelValues(name).Add(float64(r.totals.DeadLetters - s.written.DeadLetters))
+	s.bytes.WithLabelValues(name).Add(float64(r.size))
+	s.written = r.totals
+	return nil
+}

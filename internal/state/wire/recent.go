@@ -1,0 +1,63 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/streams"
+)
+
+// furthestBack bounds the search for dead letters behind the claims that a
+// rebalance leaves at the end of the stream.
+const furthestBack = 1 << 16
+
+// RecentDeadLetters returns up to the last n dead letters of the keyed stage, in
+// the order in which they were stored. It reads only the end of their stream.
+func RecentDeadLetters(ctx context.Context, p *control.Pipeline, n int) (letters []record.DeadLetter, err error) {
+	info, err := p.Dead().Info(ctx)
+	if err != nil || info.State.Msgs == 0 {
+		return nil, err
+	}
+	first, last := info.State.FirstSeq, info.State.LastSeq
+	for back := uint64(1); ; back *= 4 {
+		from := last - min(back-1, last-first)
+		if letters, err = lastLetters(ctx, p.Dead(), from, last, n); err != nil || len(letters) == n || from == first || back >= furthestBack {
+			return letters, err
+		}
+	}
+}
+
+func lastLetters(ctx context.Context, dead control.Channel, from, to uint64, n int) (letters []record.DeadLetter, err error) {
+	reader, entries := dead.Read(ctx, streams.Range{From: from, To: to}), dead.Assembler()
+	defer reader.Close()
+	begun := map[string]bool{}
+	for {
+		batch, err := reader.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			return letters, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for i := range batch.Messages {
+			m := &batch.Messages[i]
+			entry, complete, err := entries.Add(m)
+			if err != nil && begun[m.Subject] {
+				return nil, err
+			}
+			// The range may start in the middle of a log's entry.
+			if begun[m.Subject] = err == nil; !complete {
+				continue
+			}
+			more, err := decodeDeadLetters(entry.Data)
+			if err != nil {
+				return nil, Damaged(dead, entry, err)
+			}
+			letters = append(letters, more...)
+			letters = slices.Clone(letters[max(len(letters)-n, 0):])
+		}
+	}
+}

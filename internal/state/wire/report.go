@@ -1,0 +1,92 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/state/assignment"
+	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/varint"
+)
+
+const reportVersion = 1
+
+// A Report is the value of a worker's lease.
+type Report struct {
+	Member  assignment.Member // without its groups
+	Groups  []GroupReport
+	Waiting string // why a group is held up, if one is
+}
+
+// A GroupReport describes a commit whose outbox has been relayed. It stays true
+// whoever owns the group by the time it is read.
+type GroupReport struct {
+	Group    int
+	Commit   uint64 // sequence in the state stream; of two reports the greater is the newer
+	Input    uint64 // the sequence wholly applied, in the stream that workers read
+	Source   uint64 // the same in the source
+	Finished bool
+	Keys     int
+	Counts   engine.Counts
+}
+
+// Encode returns the report as a lease's value. Each number is stored as its
+// difference from the group before's. Groups are alike, so even the greatest
+// number of them fits one message.
+func (r *Report) Encode() []byte {
+	b := varint.AppendBytes(varint.AppendBytes([]byte{reportVersion}, r.Member.ID), r.Member.Name)
+	b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(r.Member.Parallelism)), uint64(r.Member.Index))
+	b = binary.AppendUvarint(varint.AppendBytes(b, r.Waiting), uint64(len(r.Groups)))
+	var before row
+	for i := range r.Groups {
+		this := r.Groups[i].row()
+		for column := range this {
+			b = binary.AppendVarint(b, int64(this[column]-before[column]))
+		}
+		before = this
+	}
+	return b
+}
+
+// DecodeReport reads a lease's value.
+func DecodeReport(value []byte) (r Report, err error) {
+	d, err := Open(value, reportVersion)
+	if err == nil {
+		r.Member = assignment.Member{ID: string(d.Bytes()), Name: string(d.Bytes()), Parallelism: int(d.Uint()), Index: int(d.Uint())}
+		r.Waiting = string(d.Bytes())
+		var this row
+		for n := d.Count(); n > 0 && !d.Failed(); n-- {
+			for column := range this {
+				this[column] += uint64(d.Int())
+			}
+			r.Groups = append(r.Groups, this.report())
+		}
+		err = Err(&d)
+	}
+	if err != nil {
+		return Report{}, fmt.Errorf("reading a keyed worker's report: %w", err)
+	}
+	return r, nil
+}
+
+// A row is a GroupReport's fields in their stored order.
+type row [13]uint64
+
+func (g *GroupReport) row() row {
+	var finished uint64
+	if g.Finished {
+		finished = 1
+	}
+	c := g.Counts
+	return row{
+		uint64(g.Group), g.Commit, g.Input, g.Source, finished, uint64(g.Keys),
+		c.Records, c.Applied, c.DeadLetters, c.Misaligned, c.Dropped, c.Outputs, c.Timers,
+	}
+}
+
+func (r *row) report() GroupReport {
+	return GroupReport{
+		Group: int(r[0]), Commit: r[1], Input: r[2], Source: r[3], Finished: r[4] == 1, Keys: int(r[5]),
+		Counts: engine.Counts{Records: r[6], Applied: r[7], DeadLetters: r[8], Misaligned: r[9], Dropped: r[10], Outputs: r[11], Timers: r[12]},
+	}
+}

@@ -1,0 +1,192 @@
+package worker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/wire"
+	"github.com/millrace/millrace/streams"
+)
+
+// MaxPlainOutputs is the most outputs of one commit of one group that are sure
+// to be a message each. More are packed where they can be.
+const MaxPlainOutputs = 1000
+
+// outputsHeader counts a group's outputs up to the end of the message that has it.
+const outputsHeader = "Millrace-Outputs"
+
+// entryOverhead is about what an entry costs to store and replay besides its data.
+const entryOverhead = 512
+
+// A ledger is one group's logs in NATS: its commits, its outputs and its dead
+// letters. After any error it must be dropped, and the group recovered.
+type ledger struct {
+	p     *control.Pipeline
+	group int
+	owner string
+
+	log         *streams.Log
+	out         *streams.Fence
+	sent        uint64 // outputs on out
+	dead        *streams.Log
+	deadClaimed bool
+}
+
+func newLedger(p *control.Pipeline, group int, owner string, log *streams.Log) *ledger {
+	return &ledger{
+		p: p, group: group, owner: owner, log: log,
+		out:  p.Out().Fence(p.Out().Group(group)),
+		dead: p.Dead().Log(p.Dead().Group(group)),
+	}
+}
+
+// A replayed group is what its state log holds.
+type replayed struct {
+	state   *engine.Group
+	last    commit
+	history int // the size of the log from its snapshot on
+}
+
+// replay restores the groups from their state logs.
+func replay(ctx context.Context, p *control.Pipeline, e *engine.Engine, groups []int, logs []*streams.Log) ([]replayed, error) {
+	all := make([]replayed, len(groups))
+	for i, group := range groups {
+		all[i].state = e.NewGroup(group)
+	}
+	return all, p.States().ReplayAll(ctx, logs, func(i int, entry streams.Entry) (err error) {
+		g := &all[i]
+		if g.last, err = decodeCommit(entry); err == nil {
+			err = g.state.Restore(g.last.state)
+		}
+		if err != nil {
+			return wire.Damaged(p.States(), entry, err)
+		}
+		if entry.Snapshot {
+			g.history = 0
+		}
+		g.history += len(entry.Data) + entryOverhead
+		return nil
+	})
+}
+
+func stateLogs(p *control.Pipeline, groups []int) []*streams.Log {
+	states, logs := p.States(), make([]*streams.Log, len(groups))
+	for i, group := range groups {
+		logs[i] = states.Log(states.Group(group))
+	}
+	return logs
+}
+
+// resume finds out how much of the last commit's outbox has been sent, and sends the rest.
+func (l *ledger) resume(ctx context.Context, last *commit) error {
+	if l.p.Spec.Handler != "" {
+		m, err := l.out.Sync(ctx)
+		if err != nil {
+			return err
+		}
+		if m != nil {
+			if l.sent, err = strconv.ParseUint(m.Get(outputsHeader), 10, 64); err != nil {
+				return &streams.DamageError{Stream: l.p.Out().Name(), Subject: m.Subject, Seq: m.Seq,
+					Detail: "it has no " + outputsHeader + " header, so Millrace did not send it; delete that message"}
+			}
+		}
+	}
+	if _, err := l.dead.Peek(ctx); err != nil {
+		return err
+	}
+	if err := l.relayDeadLetters(ctx, last); err != nil {
+		return err
+	}
+	unsent, err := l.unsent(ctx, last)
+	if err != nil {
+		return err
+	}
+	l.p.Out().TryTogether(ctx, []*streams.Run{unsent})
+	return l.send(ctx, last, unsent)
+}
+
+// unsent returns the messages for those of a commit's outputs that are not on out.
+func (l *ledger) unsent(ctx context.Context, c *commit) (*streams.Run, error) {
+	first := c.totalOutputs - uint64(len(c.outputs))
+	if l.sent < first || l.sent > c.totalOutputs {
+		return nil, l.atOdds(ctx, l.p.Out(), "outputs", l.sent, c.totalOutputs)
+	}
+	room := 0
+	if len(c.outputs) > MaxPlainOutputs {
+		room = l.p.Out().MaxData()
+	}
+	run := &streams.Run{Fence: l.out}
+	for count := l.sent; count < c.totalOutputs; {
+		m, n := nextOutputs(c.outputs[count-first:], room)
+		count += uint64(n)
+		m.Header[outputsHeader] = []string{strconv.FormatUint(count, 10)}
+		run.Messages = append(run.Messages, m)
+	}
+	return run, nil
+}
+
+// send appends the messages from unsent that have yet to land.
+func (l *ledger) send(ctx context.Context, c *commit, unsent *streams.Run) error {
+	for _, m := range unsent.Messages[unsent.Landed:] {
+		if _, err := l.out.Append(ctx, m); err != nil {
+			return err
+		}
+	}
+	l.sent = c.totalOutputs
+	return nil
+}
+
+// nextOutputs returns a message with the first n outputs: a pack of up to room
+// bytes, or one output alone. Only objects are packed, since an array that is a
+// message by itself stands for its elements.
+func nextOutputs(outputs [][]byte, room int) (m streams.Message, n int) {
+	for n < len(outputs) && len(outputs[n]) < room && bytes.HasPrefix(outputs[n], []byte("{")) {
+		room -= len(outputs[n]) + 1
+		n++
+	}
+	if n < 2 {
+		return streams.Message{Header: map[string][]string{}, Data: outputs[0]}, 1
+	}
+	lines := append(bytes.Join(outputs[:n], []byte("\n")), '\n')
+	return streams.Message{Header: map[string][]string{"Content-Type": {record.ContentTypePack}}, Data: lines}, n
+}
+
+// relayDeadLetters claims the dead-letter log only when it has something for
+// it, which most groups never do.
+func (l *ledger) relayDeadLetters(ctx context.Context, c *commit) error {
+	if l.dead.Position().Seq < c.totalDead && !l.deadClaimed {
+		if _, err := l.dead.Claim(ctx, l.owner); err != nil {
+			return err
+		}
+		l.deadClaimed = true
+	}
+	switch stored := l.dead.Position().Seq; stored {
+	case c.totalDead:
+		return nil
+	case c.totalDead - c.deadCount:
+		return l.dead.Append(ctx, streams.Position{Seq: c.totalDead}, c.dead)
+	default:
+		return l.atOdds(ctx, l.p.Dead(), "dead letters", stored, c.totalDead)
+	}
+}
+
+// atOdds is the error for a log that does not fit the last commit. Unless a
+// successor has gone ahead, one of the two streams has lost writes.
+func (l *ledger) atOdds(ctx context.Context, c control.Channel, what string, relayed, committed uint64) error {
+	loser := c.Name()
+	if relayed > committed {
+		loser = l.p.States().Name()
+	}
+	detail := fmt.Sprintf("key group %d has committed %d %s, but %s holds %d", l.group, committed, what, c.Group(l.group), relayed)
+	return cmp.Or[error](l.stillOwned(ctx), &streams.LostError{Stream: loser, Detail: detail})
+}
+
+func (l *ledger) stillOwned(ctx context.Context) error {
+	return wire.StillOwns(ctx, l.p.States(), l.p.States().Group(l.group), l.log)
+}

@@ -1,0 +1,104 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/wire"
+	"github.com/millrace/millrace/keyed"
+)
+
+// State yields every key's committed state, sorted by key. Like the other
+// functions of this file it needs no worker and no handler, and disturbs none.
+func State(ctx context.Context, p *control.Pipeline) iter.Seq2[engine.Entry, error] {
+	return func(yield func(engine.Entry, error) bool) {
+		groups, err := loadAll(ctx, p)
+		if err != nil {
+			yield(engine.Entry{}, err)
+			return
+		}
+		engine.List(groups)(yield)
+	}
+}
+
+// StateOf returns one key's committed state, and whether it has any. It reads
+// only that key's group.
+func StateOf(ctx context.Context, p *control.Pipeline, key string) (engine.Entry, bool, error) {
+	e, err := newReader(p)
+	if err != nil {
+		return engine.Entry{}, false, err
+	}
+	scheme := engine.ConfigOf(&p.Spec, keyed.Definition{}).Scheme
+	parsed, index, err := keying.Parse(key, scheme)
+	if err != nil {
+		return engine.Entry{}, false, &spec.Error{Err: err}
+	}
+	groups, err := load(ctx, p, e, []int{index})
+	if err != nil {
+		return engine.Entry{}, false, err
+	}
+	return groups[0].Get(parsed)
+}
+
+// DeadLetters yields the keyed stage's dead letters in the order in which they were stored.
+func DeadLetters(ctx context.Context, p *control.Pipeline) iter.Seq2[record.DeadLetter, error] {
+	return func(yield func(record.DeadLetter, error) bool) {
+		if !p.Spec.HasKeyed() {
+			return
+		}
+		err := wire.NewDeadLetterReader(p).Read(ctx, func(letters []record.DeadLetter) bool {
+			return !slices.ContainsFunc(letters, func(letter record.DeadLetter) bool { return !yield(letter, nil) })
+		})
+		if err != nil {
+			yield(record.DeadLetter{}, err)
+		}
+	}
+}
+
+// Top returns the n keys whose first aggregate is greatest, the greatest first.
+// A handler's states have no order, so of those it returns the first n by key.
+func Top(ctx context.Context, p *control.Pipeline, n int) ([]engine.Entry, error) {
+	groups, err := loadAll(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	return engine.Top(groups, n)
+}
+
+func newReader(p *control.Pipeline) (*engine.Engine, error) {
+	if !p.Spec.HasKeyed() {
+		return nil, spec.Errorf("pipeline %s keeps no state: it has neither --aggregate nor --handler", p.Spec.Name)
+	}
+	return engine.NewReader(engine.ConfigOf(&p.Spec, keyed.Definition{}))
+}
+
+func load(ctx context.Context, p *control.Pipeline, e *engine.Engine, indexes []int) ([]*engine.Group, error) {
+	replayed, err := replay(ctx, p, e, indexes, stateLogs(p, indexes))
+	if err != nil {
+		return nil, fmt.Errorf("reading the keyed state: %w", err)
+	}
+	groups := make([]*engine.Group, len(replayed))
+	for i, r := range replayed {
+		groups[i] = r.state
+	}
+	return groups, nil
+}
+
+func loadAll(ctx context.Context, p *control.Pipeline) ([]*engine.Group, error) {
+	e, err := newReader(p)
+	if err != nil {
+		return nil, err
+	}
+	indexes := make([]int, p.Spec.KeyGroups)
+	for i := range indexes {
+		indexes[i] = i
+	}
+	return load(ctx, p, e, indexes)
+}

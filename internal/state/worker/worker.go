@@ -1,0 +1,186 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/state/assignment"
+	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/wire"
+	"github.com/millrace/millrace/keyed"
+	"github.com/millrace/millrace/streams"
+)
+
+// maxWaitingBytes is how much input a worker holds for groups that are retrying
+// a record. Beyond it the worker's other groups wait too.
+const maxWaitingBytes = 64 << 20
+
+// A worker is one pipeline's loop. Only that loop calls the engine; reading,
+// committing and finding horizons go on beside it and answer through channels.
+type worker struct {
+	p             *control.Pipeline
+	state         control.State
+	engine        *engine.Engine
+	member        *member
+	meter         meter
+	log, retryLog zerolog.Logger
+	background    sync.WaitGroup
+
+	roster     assignment.Roster
+	share      keyed.Assignment
+	groups     []*group // by number; nil where another worker's
+	owned      []*group // ascending
+	unreported bool
+
+	input        input
+	through      uint64 // the input's sequence up to which all has been read
+	waitingBytes int
+	record       record.Record // here so that it is not allocated for each record
+	haltAt       time.Time     // set by a violation
+
+	horizon  horizon // the latest that has been read up to
+	ahead    horizon // one that has not
+	seeking  bool
+	horizons chan horizon
+
+	pace         wire.Pace
+	applied      int // records that the pace has yet to be told of
+	roundBytes   int // of input, since the last round
+	pending      int // bytes of the groups' uncommitted changes and outboxes
+	forwardAt    time.Time
+	committing   bool
+	roundStarted time.Time
+	rounds       chan []*change
+}
+
+func newWorker(p *control.Pipeline, e *engine.Engine, m *member, meter meter) *worker {
+	return &worker{
+		p: p, engine: e, member: m, meter: meter, groups: make([]*group, p.Spec.KeyGroups),
+		pace: wire.PaceOf(&p.Spec), forwardAt: time.Now().Add(forwardEvery),
+		horizons: make(chan horizon, 1), rounds: make(chan []*change, 1),
+	}
+}
+
+func (w *worker) run(ctx context.Context) error {
+	w.log = *zerolog.Ctx(ctx)
+	w.retryLog = w.log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Second})
+	defer w.background.Wait()
+	writeCtx, stopWrites := wire.Linger(ctx)
+	defer stopWrites()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer w.closeInput()
+
+	err := w.loop(ctx, writeCtx)
+	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
+		return err
+	}
+	// Whatever this leaves undone, the next owner repeats.
+	if err := w.commitAll(writeCtx); err != nil {
+		w.log.Debug().Err(err).Msg("stopping without a last commit")
+	}
+	return nil
+}
+
+func (w *worker) loop(ctx, writeCtx context.Context) error {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	changed := w.p.Changed()
+	for w.state = w.p.State(); ; {
+		wake, full, err := w.step(ctx, writeCtx)
+		if err != nil {
+			return err
+		}
+		if timer.Stop(); !wake.IsZero() {
+			timer.Reset(time.Until(wake))
+		}
+		batches := w.input.batches
+		if full || w.waitingBytes >= maxWaitingBytes {
+			batches = nil
+		}
+		select {
+		case in := <-batches:
+			if gap, ok := errors.AsType[*streams.GapError](in.Err); ok {
+				err = w.confirmGap(ctx, gap)
+			} else {
+				err = w.take(in)
+			}
+		case changes := <-w.rounds:
+			err = w.finishRound(changes)
+		case r := <-w.member.rosters:
+			err = w.follow(ctx, r)
+		case w.ahead = <-w.horizons:
+			if w.seeking, err = false, w.ahead.err; w.input.batches != nil {
+				w.input.nudge()
+			}
+		case <-changed:
+			changed = w.p.Changed()
+			w.state = w.p.State()
+		case <-timer.C:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// step does all that is due. It returns when something next will be, and whether
+// input must wait for a commit.
+func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool, err error) {
+	now := time.Now()
+	if !w.haltAt.IsZero() && !now.Before(w.haltAt) {
+		if err := w.halt(writeCtx); err != nil {
+			return wake, false, err
+		}
+	}
+	if !w.ahead.time.IsZero() && w.through >= w.ahead.seq && w.input.batches != nil {
+		w.horizon, w.ahead = w.ahead, horizon{}
+	}
+	wake = w.haltAt
+	for _, g := range w.owned {
+		if err := w.advance(g, now); err != nil {
+			return wake, false, err
+		}
+		if g.failure != nil {
+			wake = earliest(wake, g.retryAt)
+		}
+	}
+	w.paceApplied(now)
+	if !slices.ContainsFunc(w.owned, func(g *group) bool { return !g.finished }) {
+		w.closeInput()
+	}
+	wake = earliest(wake, w.seekHorizon(ctx, now))
+
+	due, full := w.roundDue(now)
+	switch {
+	case w.committing || due.IsZero():
+	case due.After(now):
+		wake = earliest(wake, due)
+	default:
+		full, err = false, w.startRound(writeCtx, now)
+	}
+	if w.unreported {
+		w.report()
+	}
+	return wake, full, err
+}
+
+// halt commits all that came before the violations, and returns the earliest.
+// If their groups have gone to another worker it returns nil: that one will meet them.
+func (w *worker) halt(ctx context.Context) error {
+	w.haltAt = time.Time{}
+	if err := w.commitAll(ctx); err != nil {
+		return err
+	}
+	w.report()
+	return w.explain()
+}
