@@ -22,33 +22,39 @@ type floor struct {
 
 // floors is the table in docs/architecture.md, from the top.
 var floors = []floor{
-	{name: "tests", packages: []string{
-		"bench", "integration", "internal/testkit/controltest", "internal/testkit/crashtest", "internal/testkit/faults",
-		"internal/testkit/miniotest", "internal/testkit/natstest", "internal/testkit/oracle", "internal/testkit/proctest", "internal/testkit/storetest",
-	}},
+	{name: "tests", packages: []string{"bench", "integration", "internal/testkit"}},
 	{name: "mains", packages: []string{".", "cmd", "examples"}},
-	{name: "commands", packages: []string{"internal/app/cli", "internal/app/service"}},
+	{name: "app", packages: []string{"internal/app"}},
 	{name: "loops", apart: true, packages: []string{
-		"internal/files/finalizer", "internal/ingest", "internal/state/shuffle", "internal/app/status", "internal/state/worker", "internal/files/writer", "publisher",
+		"internal/files/finalizer", "internal/files/writer", "internal/ingest", "internal/state/shuffle", "internal/state/worker", "publisher",
 	}},
-	{name: "control", packages: []string{"internal/pipeline/control", "internal/state/wire", "internal/files/target"}},
+	{name: "control", packages: []string{"internal/files/table", "internal/files/target", "internal/pipeline", "internal/state/wire"}},
 	{name: "adapters", apart: true, packages: []string{"objstore", "streams"}},
 	{name: "rules", packages: []string{
-		"event", "keyed", "partition", "internal/state/aggregate", "internal/files/commit", "internal/state/engine", "internal/files/format",
-		"internal/state/guard", "internal/state/handler", "internal/ingest/input", "internal/record/keying", "internal/limit", "internal/files/naming",
-		"internal/record", "internal/state/assignment", "internal/pipeline/spec", "internal/state/varint",
+		"event", "keyed", "partition", "internal/files", "internal/ingest/input", "internal/pipeline/spec", "internal/record", "internal/state",
 	}},
 }
 
+// stages are the two halves of a pipeline, of which neither imports the other.
+var stages = []string{"internal/files", "internal/state"}
+
+func within(dir, top string) bool { return dir == top || strings.HasPrefix(dir, top+"/") }
+
+// floorOf finds the closest of dir's folders that is on a floor.
 func floorOf(dir string) (level int, top string) {
-	for level, f := range floors {
-		for _, top := range f.packages {
-			if dir == top || strings.HasPrefix(dir, top+"/") {
-				return level, top
+	level = -1
+	for i, f := range floors {
+		for _, candidate := range f.packages {
+			if within(dir, candidate) && len(candidate) > len(top) {
+				level, top = i, candidate
 			}
 		}
 	}
-	return -1, ""
+	return level, top
+}
+
+func stageOf(dir string) int {
+	return slices.IndexFunc(stages, func(stage string) bool { return within(dir, stage) })
 }
 
 // impure reports whether a package reaches the network, the disk or randomness.
@@ -63,7 +69,8 @@ func TestImportsGoDownOnly(t *testing.T) {
 		if err != nil || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
 			return err
 		}
-		level, top := floorOf(path.Dir(filepath.ToSlash(name)))
+		from := path.Dir(filepath.ToSlash(name))
+		level, top := floorOf(from)
 		if level < 0 {
 			t.Errorf("%s is on no floor", name)
 			return nil
@@ -79,7 +86,11 @@ func TestImportsGoDownOnly(t *testing.T) {
 			}
 			if dir, ours := strings.CutPrefix(imported, module); ours {
 				checked++
-				to, toTop := floorOf(path.Clean("." + dir))
+				dir = path.Clean("." + dir)
+				if a, b := stageOf(from), stageOf(dir); a >= 0 && b >= 0 && a != b {
+					t.Errorf("%s imports %s, of the other stage", name, imported)
+				}
+				to, toTop := floorOf(dir)
 				if to < level || to == level && floors[level].apart && toTop != top {
 					t.Errorf("%s (%s) imports %s", name, floors[level].name, imported)
 				}

@@ -27,7 +27,7 @@ func (in *Inputs) Check(ctx context.Context, s spec.Spec) error {
 	if err != nil || len(needed)+len(wanted)+len(numbers.names) == 0 {
 		return err
 	}
-	all, err := record.NewSurvey(needed...)
+	all, err := record.NewFieldSample(needed...)
 	if err != nil {
 		return err
 	}
@@ -69,14 +69,14 @@ func fieldsOf(s spec.Spec) (needed, wanted []string, err error) {
 	return needed, wanted, nil
 }
 
-// check adds the file's first records to the survey of all files, and says which
+// check adds the file's first records to the sample of all files, and says which
 // of the fields this one lacks, and what else is in doubt.
-func (f *file) check(ctx context.Context, s spec.Spec, all *record.Survey, fields []string) (doubts []string, err error) {
+func (f *file) check(ctx context.Context, s spec.Spec, all *record.FieldSample, fields []string) (doubts []string, err error) {
 	records, err := f.first(ctx, sampleRecords, nil)
 	if err != nil {
 		return nil, err
 	}
-	own, err := record.NewSurvey(fields...)
+	own, err := record.NewFieldSample(fields...)
 	if err != nil {
 		return nil, err
 	}

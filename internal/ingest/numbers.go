@@ -62,7 +62,7 @@ func (f *file) numberStyles(ctx context.Context, numbers numberFields) (map[stri
 	case mark == ',':
 		styles[otherFields] = record.DecimalComma
 	case f.info.Format == input.CSV && (len(numbers.names) > 0 || numbers.anyField):
-		err = f.surveyColumns(ctx, numbers, styles)
+		err = f.sampleColumns(ctx, numbers, styles)
 	case f.info.Format == "": // Live, with nothing yet to go by: each number must speak for itself.
 		styles[otherFields] = record.Unsettled
 	}
@@ -73,10 +73,10 @@ func (f *file) numberStyles(ctx context.Context, numbers numberFields) (map[stri
 	return styles, nil
 }
 
-// surveyColumns reads the first rows, and then on until every column that must
+// sampleColumns reads the first rows, and then on until every column that must
 // hold numbers has shown its decimal mark: "1,234" in the first row may be
 // settled by the last.
-func (f *file) surveyColumns(ctx context.Context, numbers numberFields, styles map[string]record.Style) error {
+func (f *file) sampleColumns(ctx context.Context, numbers numberFields, styles map[string]record.Style) error {
 	var columns []*column
 	for place, name := range f.info.Columns {
 		if _, needed := slices.BinarySearch(numbers.names, name); needed || numbers.anyField {

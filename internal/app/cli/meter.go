@@ -35,7 +35,7 @@ type meter struct {
 type reading struct {
 	share   float64 // of the work that is done
 	records int64
-	pace    float64 // the slowest stage's recent records a second
+	recent  float64 // the slowest stage's recent records a second
 }
 
 func newMeter(c *console, size int64, p *control.Pipeline) *meter {
@@ -101,7 +101,7 @@ func (m *meter) read(ctx context.Context) (reading, error) {
 	}
 	before := float64(m.p.Source.First) - 1
 	r.share *= max(0, float64(slowest.Through)-before) / max(1, float64(last)-before)
-	return reading{min(r.share, 1), slowest.Records + slowest.DeadLetters, slowest.Pace.At(time.Now())}, nil
+	return reading{min(r.share, 1), slowest.Records + slowest.DeadLetters, slowest.Throughput.At(time.Now())}, nil
 }
 
 func (m *meter) bar(r reading) string {
@@ -115,7 +115,7 @@ func (m *meter) bar(r reading) string {
 func (m *meter) describe(first, now reading, elapsed time.Duration) string {
 	rate := float64(now.records-first.records) / elapsed.Seconds()
 	if m.endless && m.p != nil {
-		rate = now.pace // the mean since the start says little about a stream
+		rate = now.recent // the mean since the start says little about a stream
 	}
 	text := fmt.Sprintf("%s, %s/s", counted(now.records, "record"), humanize.Comma(int64(rate)))
 	switch {

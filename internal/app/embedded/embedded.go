@@ -107,7 +107,7 @@ func (s *Server) start() (err error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	if err := mendStreams(s.opts.Dir); err != nil {
+	if err := repairStreams(s.opts.Dir); err != nil {
 		return fmt.Errorf("mending its streams: %w", err)
 	}
 	s.address = address{V: 1, Token: rand.Text()}

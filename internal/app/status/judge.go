@@ -78,7 +78,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 		stage.Health = Halted
 		return stage
 	}
-	stage.Health, stage.Rate, stage.Waiting = KeepingUp, progress.Pace.At(now), progress.Waiting
+	stage.Health, stage.Rate, stage.Waiting = KeepingUp, progress.Throughput.At(now), progress.Waiting
 	if s.filling {
 		stage.Waiting = fmt.Sprintf("a full bundle (%s) or `millrace end %s`; nothing is committed before the end", &settings.BundleSize, settings.Name)
 	}

@@ -27,7 +27,7 @@ func newScene() *scene {
 		{ID: "a", Version: "1", Started: now.Add(-time.Hour), Roles: []string{control.Writer, control.Finalizer}},
 		{ID: "b", Version: "1", Started: now.Add(-time.Minute), Roles: []string{control.KeyedWorker}},
 	}}
-	pace := control.Pace{Rate: 1500, Time: now, Gap: time.Second}
+	throughput := control.Throughput{Rate: 1500, Time: now, Gap: time.Second}
 	s.facts = facts{
 		source: "millrace.orders.in", last: 100,
 		state: control.State{ID: "id", Phase: control.Open, Spec: spec.Spec{
@@ -35,11 +35,11 @@ func newScene() *scene {
 		}},
 		stages: []stageFacts{
 			{name: control.Files, read: true, progress: control.Progress{
-				Through: 90, Records: 9000, Pace: pace, Commits: 1, Files: 2, Bytes: 2048, Watermark: now.Add(-30 * time.Second),
+				Through: 90, Records: 9000, Throughput: throughput, Commits: 1, Files: 2, Bytes: 2048, Watermark: now.Add(-30 * time.Second),
 				Waiting: "bundle 7", DeadLetters: 12, Causes: map[string]int64{"no time": 2, "invalid JSON": 10},
 			}},
 			{name: control.Keyed, read: true, progress: control.Progress{
-				Through: 100, Records: 40, Pace: pace, Keys: 7, Load: []int64{5, 25, 5, 5},
+				Through: 100, Records: 40, Throughput: throughput, Keys: 7, Load: []int64{5, 25, 5, 5},
 				Workers: []control.Worker{{ID: "w2", Groups: []int{3, 2}}, {ID: "w1", Groups: []int{0, 1}}},
 			}},
 		},
@@ -75,7 +75,7 @@ func TestVerdicts(t *testing.T) {
 		{"a hot key", func(s *scene) { s.wait(s.keyed, time.Minute) }, Behind, []ProblemKind{Lagging}, "hot key in group 1"},
 		{"standing still", func(s *scene) {
 			s.wait(s.keyed, time.Minute)
-			s.keyed.progress.Pace.Time = s.now.Add(-time.Minute)
+			s.keyed.progress.Throughput.Time = s.now.Add(-time.Minute)
 		}, Behind, []ProblemKind{Lagging}, "no record was finished lately"},
 		{"filling a bundle", func(s *scene) { s.wait(s.files, time.Hour); s.files.filling = true }, KeepingUp, nil, "millrace end orders"},
 		{"a bundle just cut", func(s *scene) { s.wait(s.files, time.Hour); s.files.due = s.now }, KeepingUp, nil, "1h00m"},

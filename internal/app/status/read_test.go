@@ -87,8 +87,8 @@ func TestLagAndRateOfEachStage(t *testing.T) {
 	if !strings.Contains(files.Waiting, "a full bundle") {
 		t.Errorf("the files stage waits for %q", files.Waiting)
 	}
-	if progress, err := p.Progress(t.Context(), control.Keyed); err != nil || progress.Pace.At(progress.Time) <= 0 {
-		t.Errorf("one report gives the pace %+v, %v", progress.Pace, err)
+	if progress, err := p.Progress(t.Context(), control.Keyed); err != nil || progress.Throughput.At(progress.Time) <= 0 {
+		t.Errorf("one report gives the throughput %+v, %v", progress.Throughput, err)
 	}
 	if data, err := json.Marshal(got); err != nil || strings.Contains(string(data), "null") {
 		t.Errorf("a list is null in %s, %v", data, err)

@@ -127,8 +127,8 @@ func TestCoverage(t *testing.T) {
 		"only one of":                     func(m *Manifest) { m.Source = nil },
 	} {
 		var c Coverage
-		same(t, "problems", c.Add(&Manifest{Header: Header{Source: &Range{1, 5}}, Ledger: Ledger{5, 2}, Files: []Entry{{Records: 3}}}), nil)
-		m := &Manifest{Header: Header{Commit: 1, Source: &Range{6, 9}, Last: true}, Ledger: Ledger{4, 0}, Files: []Entry{{Records: 6}}}
+		same(t, "problems", c.Add(&Manifest{Header: Header{Source: &Range{1, 5}}, Counts: Counts{5, 2}, Files: []Entry{{Records: 3}}}), nil)
+		m := &Manifest{Header: Header{Commit: 1, Source: &Range{6, 9}, Last: true}, Counts: Counts{4, 0}, Files: []Entry{{Records: 6}}}
 		spoil(m)
 		if problems := c.Add(m); len(problems) != 1 || !strings.Contains(problems[0], says) {
 			t.Errorf("got %q, want %q", problems, says)

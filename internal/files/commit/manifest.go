@@ -32,9 +32,9 @@ type Header struct {
 	Last bool `json:"last,omitempty"`
 }
 
-// Ledger accounts for records, dead letters included. One bundle feeds several
+// Counts account for records, dead letters included. One bundle feeds several
 // windows, so ranges alone cannot show that every record was committed once.
-type Ledger struct {
+type Counts struct {
 	// Gathered is the number of records in the commit's Source.
 	Gathered int64 `json:"gathered"`
 	// Waiting is the number gathered by this and earlier commits that are in no
@@ -58,7 +58,7 @@ type Entry struct {
 type Manifest struct {
 	V int `json:"v"`
 	Header
-	Ledger
+	Counts
 	Files       []Entry `json:"files"`
 	DeadLetters []Entry `json:"dead_letters,omitempty"`
 }

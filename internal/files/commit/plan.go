@@ -20,7 +20,7 @@ type Plan struct {
 // PlannedCommit is a manifest to be.
 type PlannedCommit struct {
 	Header
-	Ledger
+	Counts
 	Files []PlannedFile `json:"files,omitempty"`
 	// DeadLetters stand under their names already.
 	DeadLetters []DeadLetters `json:"dead_letters,omitempty"`
@@ -50,7 +50,7 @@ func (f *PlannedFile) Entry() Entry {
 
 // Manifest returns the commit's manifest, given the entry of each of its files.
 func (c *PlannedCommit) Manifest(files []Entry) *Manifest {
-	m := &Manifest{V: Version, Header: c.Header, Ledger: c.Ledger, Files: files}
+	m := &Manifest{V: Version, Header: c.Header, Counts: c.Counts, Files: files}
 	for _, d := range c.DeadLetters {
 		m.DeadLetters = append(m.DeadLetters, d.Entry)
 	}

@@ -40,7 +40,7 @@ type Round struct {
 
 type frozen struct {
 	Header
-	ledger Ledger
+	counts Counts
 	start  Millis
 	pane   *pane
 	dead   []DeadLetters
@@ -56,7 +56,7 @@ func (r *Round) Commits() int { return len(r.commits) }
 func (r *Round) Digest() string {
 	h := sha256.New()
 	for _, c := range r.commits {
-		h.Write(marshal(PlannedCommit{Header: c.Header, Ledger: c.ledger, DeadLetters: c.dead}))
+		h.Write(marshal(PlannedCommit{Header: c.Header, Counts: c.counts, DeadLetters: c.dead}))
 		for _, name := range slices.Sorted(maps.Keys(c.pane.Destinations)) {
 			fmt.Fprintf(h, "%s\x00", name)
 			for _, f := range c.pane.Destinations[name].sorted() {
@@ -83,7 +83,7 @@ func (r *Round) Plan() (*Plan, error) {
 		if n := len(c.pane.Destinations); n > maxCommitDestinations {
 			return nil, fmt.Errorf("commit %d has %d destinations, and the limit is %d; use a coarser --destination", c.Commit, n, maxCommitDestinations)
 		}
-		planned := PlannedCommit{Header: c.Header, Ledger: c.ledger, DeadLetters: c.dead}
+		planned := PlannedCommit{Header: c.Header, Counts: c.counts, DeadLetters: c.dead}
 		for _, folder := range slices.Sorted(maps.Keys(c.pane.Destinations)) {
 			shards := r.config.shard(c.pane.Destinations[folder].sorted(), c.pane.Late)
 			if total += len(shards); total > maxCommitFiles {

@@ -23,9 +23,9 @@ type state struct {
 	// Cut is the latest bundle taken, and CutSeq its place in the writers' log.
 	Cut    *Bundle `json:"cut,omitempty"`
 	CutSeq uint64  `json:"cut_seq,omitempty"`
-	// Source and Ledger are those of the next commit, so far.
+	// Source and Counts are those of the next commit, so far.
 	Source *Range `json:"source,omitempty"`
-	Ledger Ledger `json:"ledger"`
+	Counts Counts `json:"ledger"`
 
 	Watermark Millis `json:"watermark"`
 	// Now is the latest cut time; Quiet adds up the time between cuts that the
@@ -71,7 +71,7 @@ func (s *state) addDeadLetters(d DeadLetters, causes map[string]int64) {
 	}
 	s.Dead = append(s.Dead, d)
 	s.Totals.DeadLetters += d.Records
-	s.Ledger.add(d.Records)
+	s.Counts.add(d.Records)
 	if s.Totals.Causes == nil {
 		s.Totals.Causes = map[string]int64{}
 	}
@@ -84,7 +84,7 @@ func (s *state) addDeadLetters(d DeadLetters, causes map[string]int64) {
 	}
 }
 
-func (l *Ledger) add(records int64) {
+func (l *Counts) add(records int64) {
 	l.Gathered += records
 	l.Waiting += records
 }
@@ -105,7 +105,7 @@ type Status struct {
 
 // Status returns how far g has come.
 func (g *Gatherer) Status() Status {
-	s := Status{Totals: g.Totals, CutSeq: g.CutSeq, Uncommitted: g.Ledger.Waiting, Ended: g.Ended}
+	s := Status{Totals: g.Totals, CutSeq: g.CutSeq, Uncommitted: g.Counts.Waiting, Ended: g.Ended}
 	s.Causes = maps.Clone(s.Causes)
 	if g.Cut != nil {
 		s.Through = g.Cut.Source.Last

@@ -61,11 +61,11 @@ func (g *Gatherer) addFiles(r *FileResult, before Millis) {
 		return
 	}
 	var w Window
-	horizon := g.Now + span(maxClockSkew)
+	credible := g.Now + span(maxClockSkew)
 	if r.Window != nil {
 		// A time far ahead is left out rather than taken for the cut's, which in a
 		// backlog would close every window up to the present.
-		if w = *r.Window; w.Latest <= horizon {
+		if w = *r.Window; w.Latest <= credible {
 			g.Watermark = max(g.Watermark, min(w.Latest, r.Cut.Time)-span(g.config.Lateness))
 		}
 	}
@@ -73,7 +73,7 @@ func (g *Gatherer) addFiles(r *FileResult, before Millis) {
 	if p == nil {
 		p = &pane{Destinations: map[string]*destination{}, Now: g.Now, Quiet: g.Quiet}
 		if g.config.Continuous() {
-			p.Late, p.Future = w.Start+span(g.config.Window) <= before, w.Start > horizon
+			p.Late, p.Future = w.Start+span(g.config.Window) <= before, w.Start > credible
 		}
 		if r.Cut != nil {
 			p.DrawnFrom = r.Cut.Source
@@ -93,7 +93,7 @@ func (g *Gatherer) addFiles(r *FileResult, before Millis) {
 	for _, f := range r.Files {
 		p.Records += f.Records
 		g.Totals.Records += f.Records
-		g.Ledger.add(f.Records)
+		g.Counts.add(f.Records)
 	}
 }
 
@@ -202,11 +202,11 @@ func (g *Gatherer) commit(round *Round, h Header, start Millis, p *pane) {
 	if h.Source = g.Source; h.Source != nil {
 		g.Source = new(After(h.Source.Last))
 	}
-	g.Ledger.Waiting -= p.Records
+	g.Counts.Waiting -= p.Records
 	for _, d := range g.Dead {
-		g.Ledger.Waiting -= d.Records
+		g.Counts.Waiting -= d.Records
 	}
-	round.commits = append(round.commits, frozen{Header: h, ledger: g.Ledger, start: start, pane: p, dead: g.Dead})
+	round.commits = append(round.commits, frozen{Header: h, counts: g.Counts, start: start, pane: p, dead: g.Dead})
 	g.Totals.Commits++
-	g.Ledger.Gathered, g.Dead = 0, nil
+	g.Counts.Gathered, g.Dead = 0, nil
 }

@@ -33,7 +33,7 @@ func TestBoundedWriteCommitsOnlyAtTheEnd(t *testing.T) {
 	r.await("the end", func(p control.Progress) bool { return p.Done })
 	got := r.progress()
 	same(t, "progress", got, control.Progress{
-		V: got.V, Time: got.Time, Pace: got.Pace, Leader: "test", Through: 5, Done: true,
+		V: got.V, Time: got.Time, Throughput: got.Throughput, Leader: "test", Through: 5, Done: true,
 		Records: 5, DeadLetters: 1, Causes: map[string]int64{"bad": 1}, Bundles: 3, Commits: 1, Files: 4, Bytes: 10,
 	})
 	same(t, "event", r.events()[0].Header, commit.Header{

@@ -25,7 +25,7 @@ type job struct {
 func (t *term) rename(ctx context.Context, commits []commit.PlannedCommit, resumed bool) (entries [][]commit.Entry, err error) {
 	var found map[string]int64
 	if resumed {
-		s, err := t.survey(ctx, commits)
+		s, err := t.takeInventory(ctx, commits)
 		if err != nil {
 			return nil, err
 		}

@@ -53,7 +53,7 @@ func newOutput(t *testing.T) *output {
 				Pipeline: "orders", PipelineID: "id1", Commit: int64(n), Window: fmt.Sprint("w", n), Last: n == 2,
 				Source: &commit.Range{First: uint64(3*n + 1), Last: uint64(3*n + 3)},
 			},
-			Ledger:      commit.Ledger{Gathered: 3},
+			Counts:      commit.Counts{Gathered: 3},
 			Files:       entry(dataName(n), path.Dir(dataName(n)), "{}\n{}\n"),
 			DeadLetters: entry(deadName(n), "", deadLine(t, n)),
 		})

@@ -18,9 +18,9 @@ type charset struct {
 	buf    []byte
 }
 
-// survey weighs the lines of the head, so that the first record that is not
+// sample weighs the lines of the head, so that the first record that is not
 // ASCII is not judged alone.
-func (c *charset) survey(text []byte) error {
+func (c *charset) sample(text []byte) error {
 	foreign, isJSON := 0, jsonFormat(head{data: text}) != ""
 	for line := range bytes.Lines(text) {
 		switch {

@@ -68,7 +68,7 @@ func openText(src io.Reader, opt Options) (*window, *charset, error) {
 		in = newWindow(&crReader{src: in}, opt.Live)
 	}
 	if !chars.fixed {
-		err = chars.survey(in.head(hasLine).lines())
+		err = chars.sample(in.head(hasLine).lines())
 	}
 	return in, chars, err
 }

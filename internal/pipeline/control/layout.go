@@ -84,11 +84,6 @@ func (p *Pipeline) Leases() Channel {
 	return Channel{p.registry.Leases(), "millrace." + p.Spec.Name + ".lease." + p.ID}
 }
 
-// Signal returns a subject that no stream stores.
-func (p *Pipeline) Signal(name string) string {
-	return "millrace." + p.Spec.Name + ".signal." + p.ID + "." + name
-}
-
 func (p *Pipeline) blobs() Channel { return p.internal("meta", "blob") }
 
 // endSubject is the only subject that the own stream has once the pipeline ends.

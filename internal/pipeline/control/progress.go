@@ -27,8 +27,8 @@ type Progress struct {
 	Causes      map[string]int64 `json:"causes,omitempty"` // of the dead letters
 	// Waiting says in a sentence what the stage is waiting for, if anything.
 	Waiting string `json:"waiting,omitempty"`
-	// Pace is filled in by Report.
-	Pace Pace `json:"pace,omitzero"`
+	// Throughput is filled in by Report.
+	Throughput Throughput `json:"pace,omitzero"`
 
 	// The files stage.
 	Bundles   int64     `json:"bundles,omitempty"` // that have a winner
@@ -89,7 +89,7 @@ func (p *Pipeline) Report(ctx context.Context, stage Stage, next Progress) error
 		}
 		behind := next.Through < stored.Through || next.Commits < stored.Commits || next.Bundles < stored.Bundles
 		if !stored.Done && !behind && !p.State().Gone() {
-			next.Pace = stored.Pace.after(next.Records-stored.Records, p.State().Created, next.Time)
+			next.Throughput = stored.Throughput.after(next.Records-stored.Records, p.State().Created, next.Time)
 			var data []byte
 			if data, err = json.Marshal(next); err == nil {
 				_, err = fence.Append(ctx, streams.Message{Data: data})

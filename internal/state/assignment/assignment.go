@@ -1,6 +1,6 @@
 // Package assignment decides which keyed worker owns which key groups.
 //
-// A roster is a plain value. Any worker may compute the next one from the last
+// An assignment is a plain value. Any worker may compute the next one from the last
 // and the live workers; a compare-and-set in NATS picks one result for all.
 // Invariants: no group has two owners; workers that share the groups out by
 // themselves own all of them, in shares that differ by at most one; and a
@@ -16,7 +16,7 @@ import (
 	"github.com/millrace/millrace/partition"
 )
 
-// Version is the version of the stored roster.
+// Version is the version of the stored assignment.
 const Version = 1
 
 // Member is one run of one worker.
@@ -25,30 +25,30 @@ type Member struct {
 	Name string `json:"name"` // for people: host and process
 	// Parallelism is 0 for a worker that shares the groups out by itself.
 	Parallelism int `json:"parallelism,omitempty"`
-	// Index is the worker's own with a fixed Parallelism, else its place in the roster.
+	// Index is the worker's own with a fixed Parallelism, else its place in the assignment.
 	Index  int   `json:"index"`
 	Groups []int `json:"groups,omitempty"` // ascending
 }
 
-// Roster is the assignment that the workers of one pipeline follow.
-type Roster struct {
+// Assignment gives each of a pipeline's workers its groups.
+type Assignment struct {
 	V       int      `json:"v"`
 	Members []Member `json:"members"` // oldest first; all have one Parallelism
 }
 
-// Decode reads a stored roster.
-func Decode(data []byte, keyGroups int) (r Roster, err error) {
+// Decode reads a stored assignment.
+func Decode(data []byte, keyGroups int) (r Assignment, err error) {
 	err = json.Unmarshal(data, &r)
 	if r.V > Version || err == nil && r.V != Version {
-		return Roster{}, fmt.Errorf("it is a roster of version %d, and this build reads version %d", r.V, Version)
+		return Assignment{}, fmt.Errorf("it is an assignment of version %d, and this build reads version %d", r.V, Version)
 	} else if err != nil {
-		return Roster{}, fmt.Errorf("it is not a roster: %w", err)
+		return Assignment{}, fmt.Errorf("it is not an assignment: %w", err)
 	}
 	owned := make([]bool, keyGroups)
 	for _, m := range r.Members {
 		for _, g := range m.Groups {
 			if g < 0 || g >= keyGroups || owned[g] {
-				return Roster{}, fmt.Errorf("it is a roster in which group %d does not exist or has two owners", g)
+				return Assignment{}, fmt.Errorf("it is an assignment in which group %d does not exist or has two owners", g)
 			}
 			owned[g] = true
 		}
@@ -57,7 +57,7 @@ func Decode(data []byte, keyGroups int) (r Roster, err error) {
 }
 
 // Find returns the member with the given ID.
-func (r Roster) Find(id string) (Member, bool) {
+func (r Assignment) Find(id string) (Member, bool) {
 	i := slices.IndexFunc(r.Members, func(m Member) bool { return m.ID == id })
 	if i < 0 {
 		return Member{}, false
@@ -66,7 +66,7 @@ func (r Roster) Find(id string) (Member, bool) {
 }
 
 // Owner returns the member that owns a group.
-func (r Roster) Owner(group int) (Member, bool) {
+func (r Assignment) Owner(group int) (Member, bool) {
 	for _, m := range r.Members {
 		if _, ok := slices.BinarySearch(m.Groups, group); ok {
 			return m, true
@@ -76,24 +76,24 @@ func (r Roster) Owner(group int) (Member, bool) {
 }
 
 // Parallelism is the number of workers among which the groups are divided.
-func (r Roster) Parallelism() int {
+func (r Assignment) Parallelism() int {
 	if len(r.Members) > 0 && r.Members[0].Parallelism > 0 {
 		return r.Members[0].Parallelism
 	}
 	return len(r.Members)
 }
 
-// Equal reports whether two rosters make the same assignment.
-func (r Roster) Equal(o Roster) bool {
+// Equal reports whether two assignments make the same assignment.
+func (r Assignment) Equal(o Assignment) bool {
 	return slices.EqualFunc(r.Members, o.Members, func(a, b Member) bool {
 		return a.ID == b.ID && a.Index == b.Index && slices.Equal(a.Groups, b.Groups)
 	})
 }
 
-// Next returns the roster for the given live workers. Members that are still
+// Next returns the assignment for the given live workers. Members that are still
 // alive come first and set the parallelism; a newcomer with another is left out.
-func (r Roster) Next(live []Member, keyGroups int) Roster {
-	next := Roster{V: Version}
+func (r Assignment) Next(live []Member, keyGroups int) Assignment {
+	next := Assignment{V: Version}
 	for _, m := range r.Members {
 		if slices.ContainsFunc(live, func(l Member) bool { return l.ID == m.ID }) {
 			m.Groups = slices.Clone(m.Groups)

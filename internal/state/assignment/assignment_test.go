@@ -16,7 +16,7 @@ func workers(ids ...int) []Member {
 	return live
 }
 
-func moved(from, to Roster, keyGroups int) (n int) {
+func moved(from, to Assignment, keyGroups int) (n int) {
 	for g := range keyGroups {
 		a, _ := from.Owner(g)
 		if b, _ := to.Owner(g); a.ID != b.ID {
@@ -27,7 +27,7 @@ func moved(from, to Roster, keyGroups int) (n int) {
 }
 
 func TestAFifthWorkerMovesAFifthOfTheGroups(t *testing.T) {
-	four := Roster{}.Next(workers(1, 2, 3, 4), 128)
+	four := Assignment{}.Next(workers(1, 2, 3, 4), 128)
 	if n := moved(four, four.Next(workers(1, 2, 3, 4, 5), 128), 128); n != 25 {
 		t.Errorf("%d groups moved, want 25", n)
 	}
@@ -36,7 +36,7 @@ func TestAFifthWorkerMovesAFifthOfTheGroups(t *testing.T) {
 func TestSharesAreEvenCompleteAndStable(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		keyGroups := rapid.IntRange(1, 64).Draw(t, "groups")
-		var last Roster
+		var last Assignment
 		for range 6 {
 			live := workers(rapid.SliceOfNDistinct(rapid.IntRange(0, 9), 1, 8, rapid.ID).Draw(t, "live")...)
 			next := last.Next(live, keyGroups)
@@ -58,7 +58,7 @@ func TestSharesAreEvenCompleteAndStable(t *testing.T) {
 				t.Fatalf("%d groups moved where %d would do", n, gained)
 			}
 			if !next.Next(live, keyGroups).Equal(next) {
-				t.Fatalf("the roster changes although the workers do not: %+v", next)
+				t.Fatalf("the assignment changes although the workers do not: %+v", next)
 			}
 			last = next
 		}
@@ -70,8 +70,8 @@ func TestFixedIndexes(t *testing.T) {
 	standby := Member{ID: "a", Index: 1, Parallelism: 2}
 	other := Member{ID: "b", Index: 0, Parallelism: 3}
 
-	r := Roster{}.Next([]Member{first}, 6).Next([]Member{standby, other, first}, 6)
-	want := Roster{Members: []Member{{ID: "z", Index: 1, Groups: []int{3, 4, 5}}, standby}}
+	r := Assignment{}.Next([]Member{first}, 6).Next([]Member{standby, other, first}, 6)
+	want := Assignment{Members: []Member{{ID: "z", Index: 1, Groups: []int{3, 4, 5}}, standby}}
 	if !r.Equal(want) {
 		t.Fatalf("got %+v, want %+v", r, want)
 	}

@@ -26,7 +26,7 @@ type shuffler struct {
 	logs    *logs
 	router  router
 	tracker *tracker
-	pace    wire.Pace
+	trigger wire.Trigger
 
 	read     uint64 // the source sequence up to which all is routed
 	cut      uint64 // and up to which all is in a round
@@ -53,7 +53,7 @@ func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) 
 	from := logs.checkpoint.Position().Seq
 	sh := &shuffler{
 		Service: s, p: p, logs: logs, tracker: t, read: from, cut: from, written: totals,
-		pace: wire.PaceOf(&p.Spec),
+		trigger: wire.TriggerOf(&p.Spec),
 		router: router{
 			engine: e, project: p.Spec.Aggregate != "", lanes: make([]lane, len(logs.groups)),
 			unkeyedAt: logs.unkeyed.Position().Seq, totals: totals, sinceSweep: int(stored.State.Bytes),
@@ -129,8 +129,8 @@ func (s *shuffler) due() time.Time {
 	switch {
 	case s.complete || s.router.full():
 		return time.Time{}
-	case s.pace.Pending():
-		return s.pace.Due(s.cut < s.p.State().Flush)
+	case s.trigger.Pending():
+		return s.trigger.Due(s.cut < s.p.State().Flush)
 	}
 	return s.cutAt.Add(emptyRoundEvery)
 }
@@ -149,7 +149,7 @@ func (s *shuffler) take(in wire.Input) error {
 		}
 	}
 	if s.read = in.Through; len(in.Messages) > 0 {
-		s.pace.Add(int(s.router.totals.Records-before), time.Now())
+		s.trigger.Add(int(s.router.totals.Records-before), time.Now())
 	}
 	return nil
 }
@@ -157,7 +157,7 @@ func (s *shuffler) take(in wire.Input) error {
 func (s *shuffler) startRound(ctx context.Context) {
 	r, done := s.router.cut(s.read), make(chan error, 1)
 	s.cut, s.cutAt, s.writing = s.read, time.Now(), done
-	s.pace.Round(s.cutAt)
+	s.trigger.Round(s.cutAt)
 	go func() { done <- s.write(ctx, r) }()
 }
 

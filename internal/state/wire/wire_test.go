@@ -94,7 +94,7 @@ func TestAReportOfEveryGroupFitsAMessage(t *testing.T) {
 	}
 }
 
-func TestPace(t *testing.T) {
+func TestTrigger(t *testing.T) {
 	const interval = 50 * time.Millisecond
 	start := time.Unix(1000, 0)
 	for name, c := range map[string]struct {
@@ -105,7 +105,7 @@ func TestPace(t *testing.T) {
 		"a burst waits for its end":             {1000, 200 * time.Millisecond, 200*time.Millisecond + interval},
 		"a backlog does not wait for ever":      {1000, 3 * time.Second, busyInterval},
 	} {
-		p := Pace{Interval: interval}
+		p := Trigger{Interval: interval}
 		p.Round(start)
 		for at := time.Duration(0); at <= c.lasting; at += time.Millisecond {
 			p.Add(c.perMillisecond, start.Add(at))

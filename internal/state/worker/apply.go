@@ -56,7 +56,7 @@ func (w *worker) offer(g *group, u unit) error {
 }
 
 // advance takes a group as far as it can go: through its waiting input, then
-// through its timers up to the horizon.
+// through its timers up to the high-water mark.
 func (w *worker) advance(g *group, now time.Time) error {
 	if g.failure != nil && !now.Before(g.retryAt) {
 		g.failure, w.unreported = nil, true
@@ -74,13 +74,13 @@ func (w *worker) advance(g *group, now time.Time) error {
 	if w.p.Spec.SkipShuffle && w.through > g.position.Seq {
 		g.position, g.source = streams.Position{Seq: w.through}, w.through
 	}
-	if at, ok := g.state.NextTimer(); ok && !at.After(w.horizon.time) {
+	if at, ok := g.state.NextTimer(); ok && !at.After(w.highWater.time) {
 		if err := w.fire(g); err != nil {
 			return w.hold(g, err)
 		}
 		g.attempts = 0
 	}
-	g.finished = w.horizon.final
+	g.finished = w.highWater.final
 	return nil
 }
 
@@ -89,7 +89,7 @@ func (w *worker) fire(g *group) error {
 		return engine.ErrFull
 	}
 	before := g.state.Pending()
-	err := g.state.Fire(w.horizon.time)
+	err := g.state.Fire(w.highWater.time)
 	w.pending += g.state.Pending() - before
 	return err
 }
@@ -219,8 +219,8 @@ func (w *worker) explain() error {
 		return nil
 	}
 	cause := w.engine.Explain(first, func(group int) string {
-		if owner, ok := w.roster.Owner(group); ok {
-			return fmt.Sprintf("worker %d of %d, %s", owner.Index, w.roster.Parallelism(), owner.Name)
+		if owner, ok := w.assignment.Owner(group); ok {
+			return fmt.Sprintf("worker %d of %d, %s", owner.Index, w.assignment.Parallelism(), owner.Name)
 		}
 		return "no worker"
 	})

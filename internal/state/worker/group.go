@@ -14,12 +14,12 @@ import (
 const leastHistory = 128 << 10
 
 // A group is a key group that this worker owns. A round's goroutine uses its
-// ledger; all else belongs to the worker's loop.
+// changelog; all else belongs to the worker's loop.
 type group struct {
-	index   int
-	subject string // of its shuffle log
-	state   *engine.Group
-	ledger  *ledger
+	index     int
+	subject   string // of its shuffle log
+	state     *engine.Group
+	changelog *changelog
 
 	mark                           // in memory
 	stored                  mark   // in the last commit that was started
@@ -38,14 +38,14 @@ type group struct {
 	attempts  int
 }
 
-// resumeGroup finishes the last relay of a group whose log the ledger has claimed.
-func resumeGroup(ctx context.Context, l *ledger, r replayed) (*group, error) {
+// resumeGroup finishes the last relay of a group whose log the changelog has claimed.
+func resumeGroup(ctx context.Context, l *changelog, r replayed) (*group, error) {
 	last := r.last
 	if err := l.resume(ctx, &last); err != nil {
 		return nil, err
 	}
 	g := &group{
-		index: l.group, subject: l.p.Shuffle().Group(l.group), state: r.state, ledger: l, mark: last.mark, stored: last.mark,
+		index: l.group, subject: l.p.Shuffle().Group(l.group), state: r.state, changelog: l, mark: last.mark, stored: last.mark,
 		totalOutputs: last.totalOutputs, totalDead: last.totalDead, history: r.history, read: last.position.Seq,
 	}
 	g.report = g.describe()
@@ -77,7 +77,7 @@ type change struct {
 // that round up.
 func (g *group) wantsSnapshot(delta int) bool {
 	threshold := max(g.state.Size()*3/2, leastHistory)
-	return g.history > 0 && g.history+delta > threshold+threshold/3*g.index/g.ledger.p.Spec.KeyGroups
+	return g.history > 0 && g.history+delta > threshold+threshold/3*g.index/g.changelog.p.Spec.KeyGroups
 }
 
 // takeChange takes all that has changed in the group since its last commit.
@@ -88,7 +88,7 @@ func (g *group) takeChange() (c *change, err error) {
 	g.totalDead += uint64(len(outbox.DeadLetters))
 	c = &change{
 		group: g, report: g.describe(),
-		entry: streams.Append{Log: g.ledger.log, Position: g.position, Snapshot: g.wantsSnapshot(pending)},
+		entry: streams.Append{Log: g.changelog.log, Position: g.position, Snapshot: g.wantsSnapshot(pending)},
 		commit: commit{
 			mark: g.mark, totalOutputs: g.totalOutputs, totalDead: g.totalDead,
 			outputs: outbox.Outputs, deadCount: uint64(len(outbox.DeadLetters)),

@@ -41,7 +41,7 @@ func (w *worker) closeInput() {
 func (w *worker) openInput(ctx context.Context) {
 	w.closeInput()
 	var groups []int
-	w.through, w.horizon = math.MaxUint64, horizon{}
+	w.through, w.highWater = math.MaxUint64, highWater{}
 	for _, g := range w.owned {
 		if !g.finished {
 			groups, w.through = append(groups, g.index), min(w.through, g.read)

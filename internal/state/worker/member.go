@@ -16,25 +16,25 @@ import (
 )
 
 const (
-	// rosterCheck bounds the harm of a missed hint.
-	rosterCheck = 10 * time.Second
+	// assignmentCheck bounds the harm of a missed hint.
+	assignmentCheck = 10 * time.Second
 	// suspectCheck is how often the leases are read while one is due to expire.
 	suspectCheck = 100 * time.Millisecond
 	// disagreeFor outlasts the leases of workers that have crashed.
 	disagreeFor = streams.LeaseTTL + time.Second
 )
 
-// A member keeps a worker in the roster, and the roster in step with the leases.
+// A member keeps a worker in the assignment, and the assignment in step with the leases.
 // It listens to the others' renewals, so it asks NATS little while nothing changes.
 type member struct {
-	p       *control.Pipeline
-	self    assignment.Member
-	lease   *streams.Lease
-	rosters chan assignment.Roster // holds the latest only
-	recheck chan struct{}
+	p           *control.Pipeline
+	self        assignment.Member
+	lease       *streams.Lease
+	assignments chan assignment.Assignment // holds the latest only
+	recheck     chan struct{}
 
 	mu    sync.Mutex
-	heard map[string]time.Time // when each other member of the roster last renewed its lease
+	heard map[string]time.Time // when each other member of the assignment last renewed its lease
 }
 
 func join(ctx context.Context, p *control.Pipeline, self assignment.Member) (*member, error) {
@@ -44,7 +44,7 @@ func join(ctx context.Context, p *control.Pipeline, self assignment.Member) (*me
 	if err != nil {
 		return nil, fmt.Errorf("joining the keyed workers: %w", err)
 	}
-	return &member{p: p, self: self, lease: lease, rosters: make(chan assignment.Roster, 1), recheck: make(chan struct{}, 1)}, nil
+	return &member{p: p, self: self, lease: lease, assignments: make(chan assignment.Assignment, 1), recheck: make(chan struct{}, 1)}, nil
 }
 
 func (m *member) run(ctx context.Context) error {
@@ -61,10 +61,10 @@ func (m *member) run(ctx context.Context) error {
 		}
 		m.expect(r)
 		select {
-		case <-m.rosters:
+		case <-m.assignments:
 		default:
 		}
-		m.rosters <- r
+		m.assignments <- r
 
 		_, in := r.Find(m.self.ID)
 		disagrees := !in && len(r.Members) > 0 && r.Members[0].Parallelism != m.self.Parallelism
@@ -92,10 +92,10 @@ func (m *member) mismatch(live assignment.Member) error {
 		describe(m.self.Parallelism), live.Name, describe(live.Parallelism))}
 }
 
-// await returns true when the roster may be out of date, and false when ctx ends.
-func (m *member) await(ctx context.Context, inRoster bool) bool {
-	due := time.Now().Add(rosterCheck)
-	if !inRoster {
+// await returns true when the assignment may be out of date, and false when ctx ends.
+func (m *member) await(ctx context.Context, assigned bool) bool {
+	due := time.Now().Add(assignmentCheck)
+	if !assigned {
 		due = time.Now().Add(suspectCheck)
 	}
 	for {
@@ -141,9 +141,9 @@ func (m *member) hear(lease string, value []byte) {
 	}
 }
 
-// expect starts listening for the roster's members. One that has not been heard
+// expect starts listening for the assignment's members. One that has not been heard
 // yet may have crashed, so it is a suspect as soon as it has missed a renewal.
-func (m *member) expect(r assignment.Roster) {
+func (m *member) expect(r assignment.Assignment) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	heard := make(map[string]time.Time, len(r.Members))
@@ -161,10 +161,10 @@ func (m *member) expect(r assignment.Roster) {
 	m.heard = heard
 }
 
-// agree returns the stored roster, after replacing it if the live workers call for another.
-func (m *member) agree(ctx context.Context) (assignment.Roster, error) {
+// agree returns the stored assignment, after replacing it if the live workers call for another.
+func (m *member) agree(ctx context.Context) (assignment.Assignment, error) {
 	meta := m.p.Meta()
-	subject := meta.Subject("roster")
+	subject := meta.Subject("roster") // the name is stored, and in users' permissions
 	for fence := meta.Fence(subject); ; {
 		last, err := m.stored(ctx, fence)
 		if err != nil {
@@ -190,7 +190,7 @@ func (m *member) agree(ctx context.Context) (assignment.Roster, error) {
 	}
 }
 
-func (m *member) stored(ctx context.Context, fence *streams.Fence) (r assignment.Roster, err error) {
+func (m *member) stored(ctx context.Context, fence *streams.Fence) (r assignment.Assignment, err error) {
 	last, err := fence.Sync(ctx)
 	if err != nil || last == nil {
 		return r, err

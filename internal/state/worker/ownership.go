@@ -15,12 +15,12 @@ import (
 )
 
 // follow gives up and takes over groups until the worker has those that the
-// roster gives it. What it has not committed of a group, the next owner repeats.
-func (w *worker) follow(ctx context.Context, r assignment.Roster) error {
+// assignment gives it. What it has not committed of a group, the next owner repeats.
+func (w *worker) follow(ctx context.Context, r assignment.Assignment) error {
 	self, in := r.Find(w.member.self.ID)
 	share := keyed.Assignment{Index: self.Index, Parallelism: r.Parallelism(), KeyGroups: w.p.Spec.KeyGroups, Groups: self.Groups}
 	same := share.Index == w.share.Index && share.Parallelism == w.share.Parallelism && slices.Equal(share.Groups, w.share.Groups)
-	if w.roster = r; same && len(w.owned) == len(share.Groups) {
+	if w.assignment = r; same && len(w.owned) == len(share.Groups) {
 		return nil
 	}
 	if err := w.awaitRound(); err != nil {
@@ -46,7 +46,7 @@ func (w *worker) follow(ctx context.Context, r assignment.Roster) error {
 }
 
 // takeOver claims and recovers groups. One that another worker claims meanwhile
-// is left until the roster has been read again.
+// is left until the assignment has been read again.
 func (w *worker) takeOver(ctx context.Context, groups []int) error {
 	owner, logs := w.member.self.ID, stateLogs(w.p, groups)
 	if err := w.p.States().ClaimAll(ctx, logs, owner); err != nil {
@@ -63,7 +63,7 @@ func (w *worker) takeOver(ctx context.Context, groups []int) error {
 	tasks.SetLimit(wire.GroupsAtOnce)
 	for i, index := range groups {
 		tasks.Go(func() (err error) {
-			if w.groups[index], err = resumeGroup(ctx, newLedger(w.p, index, owner, logs[i]), replayed[i]); errors.Is(err, streams.ErrFenced) {
+			if w.groups[index], err = resumeGroup(ctx, newChangelog(w.p, index, owner, logs[i]), replayed[i]); errors.Is(err, streams.ErrFenced) {
 				signal(w.member.recheck)
 			} else if err != nil {
 				return fmt.Errorf("recovering key group %d: %w", index, err)
@@ -74,7 +74,7 @@ func (w *worker) takeOver(ctx context.Context, groups []int) error {
 	return tasks.Wait()
 }
 
-// lose drops groups that may be another worker's now. The next roster says
+// lose drops groups that may be another worker's now. The next assignment says
 // whether to take them back.
 func (w *worker) lose(groups []*group) {
 	if len(groups) > 0 {
@@ -108,7 +108,7 @@ func (w *worker) confirmGap(ctx context.Context, gap *streams.GapError) error {
 	}
 	var lost []*group
 	for _, g := range w.owned {
-		if err := g.ledger.stillOwned(ctx); errors.Is(err, streams.ErrFenced) {
+		if err := g.changelog.stillOwned(ctx); errors.Is(err, streams.ErrFenced) {
 			lost = append(lost, g)
 		} else if err != nil {
 			return err

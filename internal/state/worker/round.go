@@ -38,7 +38,7 @@ func (w *worker) needsCommit(g *group, now time.Time) bool {
 
 func (w *worker) paceApplied(now time.Time) {
 	if w.applied > 0 {
-		w.pace.Add(w.applied, now)
+		w.trigger.Add(w.applied, now)
 		w.applied = 0
 	}
 }
@@ -63,7 +63,7 @@ func (w *worker) roundDue(now time.Time) (due time.Time, full bool) {
 	case full || urgent:
 		return now, full
 	case needed:
-		if due = w.pace.Due(awaited); due.Before(now) {
+		if due = w.trigger.Due(awaited); due.Before(now) {
 			due = now
 		}
 	}
@@ -85,7 +85,7 @@ func (w *worker) startRound(ctx context.Context, now time.Time) error {
 	if !now.Before(w.forwardAt) {
 		w.forwardAt = now.Add(forwardEvery)
 	}
-	w.pace.Round(now)
+	w.trigger.Round(now)
 	w.roundBytes, w.pending, w.roundStarted, w.committing = 0, 0, now, true
 	w.background.Go(func() {
 		store(ctx, w.p, changes)
@@ -97,12 +97,12 @@ func (w *worker) startRound(ctx context.Context, now time.Time) error {
 // store appends the commits and then relays their outboxes. A group that fails
 // keeps its error and drops out; the others go on.
 func store(ctx context.Context, p *control.Pipeline, changes []*change) {
-	each := func(step func(*change, *ledger) error) {
+	each := func(step func(*change, *changelog) error) {
 		var steps errgroup.Group
 		steps.SetLimit(wire.GroupsAtOnce)
 		for _, c := range changes {
 			if c.err == nil {
-				steps.Go(func() error { c.err = step(c, c.group.ledger); return nil })
+				steps.Go(func() error { c.err = step(c, c.group.changelog); return nil })
 			}
 		}
 		_ = steps.Wait()
@@ -113,7 +113,7 @@ func store(ctx context.Context, p *control.Pipeline, changes []*change) {
 		entries[i] = &c.entry
 	}
 	p.States().TryAppends(ctx, entries)
-	each(func(c *change, l *ledger) (err error) {
+	each(func(c *change, l *changelog) (err error) {
 		if err := c.entry.Finish(ctx); err != nil {
 			return err
 		}
@@ -131,8 +131,8 @@ func store(ctx context.Context, p *control.Pipeline, changes []*change) {
 			outputs = append(outputs, c.outputs)
 		}
 	}
-	p.Out().TryTogether(ctx, outputs)
-	each(func(c *change, l *ledger) error { return l.send(ctx, &c.commit, c.outputs) })
+	p.Out().AppendBatch(ctx, outputs)
+	each(func(c *change, l *changelog) error { return l.send(ctx, &c.commit, c.outputs) })
 }
 
 // finishRound accounts for a round, and drops the groups whose commit failed.

@@ -7,7 +7,7 @@
 //     commit in a log can have one that is still to be sent.
 //   - A group sees its records in order. One that cannot go on holds up no other
 //     until its waiting input fills a fixed buffer.
-//   - The roster says who should own a group; the claim on its log says who does.
+//   - The assignment says who should own a group; the claim on its log says who does.
 package worker
 
 import (

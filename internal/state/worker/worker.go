@@ -23,7 +23,7 @@ import (
 const maxWaitingBytes = 64 << 20
 
 // A worker is one pipeline's loop. Only that loop calls the engine; reading,
-// committing and finding horizons go on beside it and answer through channels.
+// committing and finding highWaters go on beside it and answer through channels.
 type worker struct {
 	p             *control.Pipeline
 	state         control.State
@@ -33,7 +33,7 @@ type worker struct {
 	log, retryLog zerolog.Logger
 	background    sync.WaitGroup
 
-	roster     assignment.Roster
+	assignment assignment.Assignment
 	share      keyed.Assignment
 	groups     []*group // by number; nil where another worker's
 	owned      []*group // ascending
@@ -45,13 +45,13 @@ type worker struct {
 	record       record.Record // here so that it is not allocated for each record
 	haltAt       time.Time     // set by a violation
 
-	horizon  horizon // the latest that has been read up to
-	ahead    horizon // one that has not
-	seeking  bool
-	horizons chan horizon
+	highWater  highWater // the latest that has been read up to
+	ahead      highWater // one that has not
+	seeking    bool
+	highWaters chan highWater
 
-	pace         wire.Pace
-	applied      int // records that the pace has yet to be told of
+	trigger      wire.Trigger
+	applied      int // records that the trigger has yet to be told of
 	roundBytes   int // of input, since the last round
 	pending      int // bytes of the groups' uncommitted changes and outboxes
 	forwardAt    time.Time
@@ -63,8 +63,8 @@ type worker struct {
 func newWorker(p *control.Pipeline, e *engine.Engine, m *member, meter meter) *worker {
 	return &worker{
 		p: p, engine: e, member: m, meter: meter, groups: make([]*group, p.Spec.KeyGroups),
-		pace: wire.PaceOf(&p.Spec), forwardAt: time.Now().Add(forwardEvery),
-		horizons: make(chan horizon, 1), rounds: make(chan []*change, 1),
+		trigger: wire.TriggerOf(&p.Spec), forwardAt: time.Now().Add(forwardEvery),
+		highWaters: make(chan highWater, 1), rounds: make(chan []*change, 1),
 	}
 }
 
@@ -114,9 +114,9 @@ func (w *worker) loop(ctx, writeCtx context.Context) error {
 			}
 		case changes := <-w.rounds:
 			err = w.finishRound(changes)
-		case r := <-w.member.rosters:
+		case r := <-w.member.assignments:
 			err = w.follow(ctx, r)
-		case w.ahead = <-w.horizons:
+		case w.ahead = <-w.highWaters:
 			if w.seeking, err = false, w.ahead.err; w.input.batches != nil {
 				w.input.nudge()
 			}
@@ -143,7 +143,7 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 		}
 	}
 	if !w.ahead.time.IsZero() && w.through >= w.ahead.seq && w.input.batches != nil {
-		w.horizon, w.ahead = w.ahead, horizon{}
+		w.highWater, w.ahead = w.ahead, highWater{}
 	}
 	wake = w.haltAt
 	for _, g := range w.owned {
@@ -158,7 +158,7 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 	if !slices.ContainsFunc(w.owned, func(g *group) bool { return !g.finished }) {
 		w.closeInput()
 	}
-	wake = earliest(wake, w.seekHorizon(ctx, now))
+	wake = earliest(wake, w.seekHighWater(ctx, now))
 
 	due, full := w.roundDue(now)
 	switch {

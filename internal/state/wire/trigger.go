@@ -19,10 +19,10 @@ const (
 	ShuffleSweep = 4 << 20
 )
 
-// Pace says when to write a round. A round costs an append for each group in it
+// Trigger says when to write a round. A round costs an append for each group in it
 // however little it holds, so a backlog gets few large rounds, and a trickle or
 // the end of a burst gets one at once.
-type Pace struct {
+type Trigger struct {
 	Interval time.Duration // the least time between rounds
 
 	records            int
@@ -30,41 +30,41 @@ type Pace struct {
 	lastRound          time.Time
 }
 
-// PaceOf returns the pace of a pipeline's rounds. A batch is all backlog, so a
+// TriggerOf returns the trigger of a pipeline's rounds. A batch is all backlog, so a
 // pause in its input is no reason for a round.
-func PaceOf(s *spec.Spec) Pace {
+func TriggerOf(s *spec.Spec) Trigger {
 	if s.Batch {
-		return Pace{Interval: max(s.CommitInterval, busyInterval)}
+		return Trigger{Interval: max(s.CommitInterval, busyInterval)}
 	}
-	return Pace{Interval: s.CommitInterval}
+	return Trigger{Interval: s.CommitInterval}
 }
 
 // Add notes input for the next round.
-func (p *Pace) Add(records int, now time.Time) {
-	if p.started.IsZero() {
-		p.started = now
+func (t *Trigger) Add(records int, now time.Time) {
+	if t.started.IsZero() {
+		t.started = now
 	}
-	p.records += records
-	p.lastInput = now
+	t.records += records
+	t.lastInput = now
 }
 
 // Pending reports whether there has been input since the last round.
-func (p *Pace) Pending() bool { return !p.started.IsZero() }
+func (t *Trigger) Pending() bool { return !t.started.IsZero() }
 
 // Due returns when the next round should start, if no more input comes. Awaited
 // says that `wait` needs the round.
-func (p *Pace) Due(awaited bool) time.Time {
-	interval := p.Interval
+func (t *Trigger) Due(awaited bool) time.Time {
+	interval := t.Interval
 	if awaited {
 		interval = min(interval, awaitedInterval)
 	}
-	due := p.lastRound.Add(interval)
-	intervals := max(1, float64(p.lastInput.Sub(p.started))/float64(interval))
-	if float64(p.records) < busyRecords*intervals {
+	due := t.lastRound.Add(interval)
+	intervals := max(1, float64(t.lastInput.Sub(t.started))/float64(interval))
+	if float64(t.records) < busyRecords*intervals {
 		return due
 	}
-	busy := p.started.Add(busyInterval)
-	if quiet := p.lastInput.Add(min(interval, busyInterval)); quiet.Before(busy) {
+	busy := t.started.Add(busyInterval)
+	if quiet := t.lastInput.Add(min(interval, busyInterval)); quiet.Before(busy) {
 		busy = quiet
 	}
 	if busy.After(due) {
@@ -74,4 +74,4 @@ func (p *Pace) Due(awaited bool) time.Time {
 }
 
 // Round notes that a round starts.
-func (p *Pace) Round(now time.Time) { *p = Pace{Interval: p.Interval, lastRound: now} }
+func (t *Trigger) Round(now time.Time) { *t = Trigger{Interval: t.Interval, lastRound: now} }

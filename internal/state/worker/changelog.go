@@ -24,9 +24,9 @@ const outputsHeader = "Millrace-Outputs"
 // entryOverhead is about what an entry costs to store and replay besides its data.
 const entryOverhead = 512
 
-// A ledger is one group's logs in NATS: its commits, its outputs and its dead
+// A changelog is one group's logs in NATS: its commits, its outputs and its dead
 // letters. After any error it must be dropped, and the group recovered.
-type ledger struct {
+type changelog struct {
 	p     *control.Pipeline
 	group int
 	owner string
@@ -38,8 +38,8 @@ type ledger struct {
 	deadClaimed bool
 }
 
-func newLedger(p *control.Pipeline, group int, owner string, log *streams.Log) *ledger {
-	return &ledger{
+func newChangelog(p *control.Pipeline, group int, owner string, log *streams.Log) *changelog {
+	return &changelog{
 		p: p, group: group, owner: owner, log: log,
 		out:  p.Out().Fence(p.Out().Group(group)),
 		dead: p.Dead().Log(p.Dead().Group(group)),
@@ -84,7 +84,7 @@ func stateLogs(p *control.Pipeline, groups []int) []*streams.Log {
 }
 
 // resume finds out how much of the last commit's outbox has been sent, and sends the rest.
-func (l *ledger) resume(ctx context.Context, last *commit) error {
+func (l *changelog) resume(ctx context.Context, last *commit) error {
 	if l.p.Spec.Handler != "" {
 		m, err := l.out.Sync(ctx)
 		if err != nil {
@@ -107,12 +107,12 @@ func (l *ledger) resume(ctx context.Context, last *commit) error {
 	if err != nil {
 		return err
 	}
-	l.p.Out().TryTogether(ctx, []*streams.Run{unsent})
+	l.p.Out().AppendBatch(ctx, []*streams.Run{unsent})
 	return l.send(ctx, last, unsent)
 }
 
 // unsent returns the messages for those of a commit's outputs that are not on out.
-func (l *ledger) unsent(ctx context.Context, c *commit) (*streams.Run, error) {
+func (l *changelog) unsent(ctx context.Context, c *commit) (*streams.Run, error) {
 	first := c.totalOutputs - uint64(len(c.outputs))
 	if l.sent < first || l.sent > c.totalOutputs {
 		return nil, l.atOdds(ctx, l.p.Out(), "outputs", l.sent, c.totalOutputs)
@@ -132,7 +132,7 @@ func (l *ledger) unsent(ctx context.Context, c *commit) (*streams.Run, error) {
 }
 
 // send appends the messages from unsent that have yet to land.
-func (l *ledger) send(ctx context.Context, c *commit, unsent *streams.Run) error {
+func (l *changelog) send(ctx context.Context, c *commit, unsent *streams.Run) error {
 	for _, m := range unsent.Messages[unsent.Landed:] {
 		if _, err := l.out.Append(ctx, m); err != nil {
 			return err
@@ -159,7 +159,7 @@ func nextOutputs(outputs [][]byte, room int) (m streams.Message, n int) {
 
 // relayDeadLetters claims the dead-letter log only when it has something for
 // it, which most groups never do.
-func (l *ledger) relayDeadLetters(ctx context.Context, c *commit) error {
+func (l *changelog) relayDeadLetters(ctx context.Context, c *commit) error {
 	if l.dead.Position().Seq < c.totalDead && !l.deadClaimed {
 		if _, err := l.dead.Claim(ctx, l.owner); err != nil {
 			return err
@@ -178,7 +178,7 @@ func (l *ledger) relayDeadLetters(ctx context.Context, c *commit) error {
 
 // atOdds is the error for a log that does not fit the last commit. Unless a
 // successor has gone ahead, one of the two streams has lost writes.
-func (l *ledger) atOdds(ctx context.Context, c control.Channel, what string, relayed, committed uint64) error {
+func (l *changelog) atOdds(ctx context.Context, c control.Channel, what string, relayed, committed uint64) error {
 	loser := c.Name()
 	if relayed > committed {
 		loser = l.p.States().Name()
@@ -187,6 +187,6 @@ func (l *ledger) atOdds(ctx context.Context, c control.Channel, what string, rel
 	return cmp.Or[error](l.stillOwned(ctx), &streams.LostError{Stream: loser, Detail: detail})
 }
 
-func (l *ledger) stillOwned(ctx context.Context) error {
+func (l *changelog) stillOwned(ctx context.Context) error {
 	return wire.StillOwns(ctx, l.p.States(), l.p.States().Group(l.group), l.log)
 }

@@ -17,7 +17,7 @@ func (f *fixture) allowBatches() {
 // appendRounds claims logs and gives each two entries. It returns the second
 // round's errors, and how many entries landed in batches.
 func appendRounds(t *testing.T, f *fixture, between func()) (errs []error, batched int) {
-	logs := make([]*Log, leastTogether+4)
+	logs := make([]*Log, minBatch+4)
 	for i := range logs {
 		logs[i] = f.Log(f.subject(strconv.Itoa(i)))
 	}
@@ -51,7 +51,7 @@ func appendRounds(t *testing.T, f *fixture, between func()) (errs []error, batch
 	return errs, batched
 }
 
-func TestTogether(t *testing.T) {
+func TestAtomicBatches(t *testing.T) {
 	everywhere(t, map[string]func(*testing.T, *fixture){
 		"entries land in batches": func(t *testing.T, f *fixture) {
 			f.allowBatches()
@@ -83,7 +83,7 @@ func TestTogether(t *testing.T) {
 				}
 				return logs
 			}
-			old := open(3 * leastTogether)
+			old := open(3 * minBatch)
 			check(t, f.ClaimAll(t.Context(), old, "old"))
 			for _, data := range []string{"a", "b", "c"} {
 				var appends []*Append
@@ -95,7 +95,7 @@ func TestTogether(t *testing.T) {
 					check(t, a.Finish(t.Context()))
 				}
 			}
-			for _, n := range []int{leastTogether, len(old)} { // with filters, and without
+			for _, n := range []int{minBatch, len(old)} { // with filters, and without
 				logs, got := open(n), make([]string, n)
 				check(t, f.ClaimAll(t.Context(), logs, "new"))
 				check(t, f.ReplayAll(t.Context(), logs, func(i int, e Entry) error { got[i] += string(e.Data); return nil }))
@@ -111,14 +111,14 @@ func TestTogether(t *testing.T) {
 			f.allowBatches()
 			one, many := &Run{Messages: []Message{{Data: []byte("one")}}}, &Run{}
 			want := []string{"one"}
-			for i := range mostTogether + leastTogether {
+			for i := range maxBatch + minBatch {
 				want = append(want, strconv.Itoa(i))
 				many.Messages = append(many.Messages, Message{Data: []byte(strconv.Itoa(i))})
 			}
 			one.Fence, many.Fence = f.Fence(f.subject("one")), f.Fence(f.subject("many"))
 			one.Fence.synced, many.Fence.synced = true, true
 			oneBefore, manyBefore := *one.Fence, *many.Fence
-			f.TryTogether(t.Context(), []*Run{one, many})
+			f.AppendBatch(t.Context(), []*Run{one, many})
 
 			// The copies are the fences of a caller that heard no reply.
 			if seq, err := oneBefore.Append(t.Context(), one.Messages[0]); seq != 1 || err != nil {

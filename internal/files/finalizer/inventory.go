@@ -27,7 +27,7 @@ const (
 
 // checkPlan halts, before anything has moved, on what would stop the plan midway.
 func (t *term) checkPlan(ctx context.Context, round *commit.Round, plan *commit.Plan) error {
-	s, err := t.survey(ctx, plan.Commits)
+	s, err := t.takeInventory(ctx, plan.Commits)
 	if err != nil {
 		return err
 	}
@@ -66,10 +66,10 @@ func checkTemps(plan *commit.Plan, sizes map[string]int64) error {
 	return nil
 }
 
-// survey finds those of the commits' files that exist. It halts on an object
+// takeInventory finds those of the commits' files that exist. It halts on an object
 // where a folder is wanted, and on a folder where a file is.
-func (t *term) survey(ctx context.Context, commits []commit.PlannedCommit) (*surveyor, error) {
-	s := &surveyor{term: t, names: map[string]bool{}, folders: map[string]bool{}, found: map[string]int64{}, temps: map[string]int64{}}
+func (t *term) takeInventory(ctx context.Context, commits []commit.PlannedCommit) (*inventory, error) {
+	s := &inventory{term: t, names: map[string]bool{}, folders: map[string]bool{}, found: map[string]int64{}, temps: map[string]int64{}}
 	var all []string
 	var groups [][]string // the names of one destination in one commit
 	for _, c := range commits {
@@ -108,7 +108,7 @@ func (t *term) survey(ctx context.Context, commits []commit.PlannedCommit) (*sur
 	return s, err
 }
 
-type surveyor struct {
+type inventory struct {
 	*term
 	names, folders map[string]bool
 
@@ -119,7 +119,7 @@ type surveyor struct {
 	sawTemps bool
 }
 
-func (s *surveyor) byGroup(ctx context.Context, groups [][]string) error {
+func (s *inventory) byGroup(ctx context.Context, groups [][]string) error {
 	var mu sync.Mutex
 	var rest []string
 	err := each(ctx, len(groups), func(ctx context.Context, i int) error {
@@ -149,7 +149,7 @@ func (s *surveyor) byGroup(ctx context.Context, groups [][]string) error {
 
 // list looks for the names with one listing, and gives up if that is mostly of
 // other objects.
-func (s *surveyor) list(ctx context.Context, names []string) (complete bool, err error) {
+func (s *inventory) list(ctx context.Context, names []string) (complete bool, err error) {
 	budget := strangers + 4*len(names)
 	for info, err := range s.store.List(ctx, commonPrefix(names)) {
 		if err != nil {
@@ -169,7 +169,7 @@ func (s *surveyor) list(ctx context.Context, names []string) (complete bool, err
 	return true, nil
 }
 
-func (s *surveyor) stat(ctx context.Context, key string) error {
+func (s *inventory) stat(ctx context.Context, key string) error {
 	info, err := s.store.Stat(ctx, key)
 	if errors.Is(err, objstore.ErrNotFound) {
 		return nil
@@ -179,7 +179,7 @@ func (s *surveyor) stat(ctx context.Context, key string) error {
 	return s.see(info)
 }
 
-func (s *surveyor) see(info objstore.Info) error {
+func (s *inventory) see(info objstore.Info) error {
 	if s.folders[info.Key] {
 		return control.Haltf("the object %q stands where the folder %q is wanted in %s; %s", info.Key, info.Key+"/", s.p.Spec.To, takenRemedy)
 	}

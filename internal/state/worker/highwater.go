@@ -8,21 +8,21 @@ import (
 	"github.com/millrace/millrace/internal/state/wire"
 )
 
-// shufflePoll is how often the shuffle's checkpoint is read while a horizon waits for it.
+// shufflePoll is how often the shuffle's checkpoint is read while a high-water mark waits for it.
 const shufflePoll = 25 * time.Millisecond
 
-// A horizon ties the clock to the input: all that the source held at a time is
+// A high-water mark ties the clock to the input: all that the source held at a time is
 // in the worker's input up to a sequence. Timers fire by the clock only up to a
-// horizon that has been read, so none overtakes the record that cancels it.
-type horizon struct {
+// high-water mark that has been read, so none overtakes the record that cancels it.
+type highWater struct {
 	time  time.Time
 	seq   uint64
 	final bool // the source will hold no more
 	err   error
 }
 
-func findHorizon(ctx context.Context, p *control.Pipeline) horizon {
-	h := horizon{time: time.Now(), final: p.State().Ended()}
+func findHighWater(ctx context.Context, p *control.Pipeline) highWater {
+	h := highWater{time: time.Now(), final: p.State().Ended()}
 	if h.seq, h.err = p.SourceLast(ctx); h.err == nil && !p.Spec.SkipShuffle {
 		h.seq, h.err = awaitShuffle(ctx, p, h.seq)
 	}
@@ -52,10 +52,10 @@ func awaitShuffle(ctx context.Context, p *control.Pipeline, source uint64) (uint
 	return info.State.LastSeq, nil
 }
 
-// seekHorizon starts looking for the next horizon if a timer or the end calls
+// seekHighWater starts looking for the next high-water mark if a timer or the end calls
 // for one. Otherwise it returns when one will, or the zero time.
-func (w *worker) seekHorizon(ctx context.Context, now time.Time) (due time.Time) {
-	if w.seeking || !w.ahead.time.IsZero() || w.horizon.final {
+func (w *worker) seekHighWater(ctx context.Context, now time.Time) (due time.Time) {
+	if w.seeking || !w.ahead.time.IsZero() || w.highWater.final {
 		return time.Time{}
 	}
 	for _, g := range w.owned {
@@ -71,14 +71,14 @@ func (w *worker) seekHorizon(ctx context.Context, now time.Time) (due time.Time)
 	if due.IsZero() {
 		return due
 	}
-	if paced := w.horizon.time.Add(w.p.Spec.CommitInterval); paced.After(due) && !w.state.Ended() {
+	if paced := w.highWater.time.Add(w.p.Spec.CommitInterval); paced.After(due) && !w.state.Ended() {
 		due = paced
 	}
 	if due.After(now) {
 		return due
 	}
 	w.seeking = true
-	w.background.Go(func() { w.horizons <- findHorizon(ctx, w.p) })
+	w.background.Go(func() { w.highWaters <- findHighWater(ctx, w.p) })
 	return time.Time{}
 }
 

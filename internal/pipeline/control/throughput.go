@@ -13,9 +13,9 @@ const (
 	longestGap = 15 * time.Second // between two reports of a stage that is busy
 )
 
-// Pace is a stage's smoothed rate. It is stored with the progress, so that one
+// Throughput is a stage's smoothed rate. It is stored with the progress, so that one
 // reading gives a rate. It is for display: nothing is decided by it.
-type Pace struct {
+type Throughput struct {
 	Rate float64 `json:"rate"` // records a second, at Time
 	// Time is when the count of records last rose, and Gap about the longest that
 	// a rise has taken lately.
@@ -23,30 +23,30 @@ type Pace struct {
 	Gap  time.Duration `json:"gap"`
 }
 
-// after returns the pace once more records have been counted.
-func (p Pace) after(records int64, created, now time.Time) Pace {
+// after returns the throughput once more records have been counted.
+func (tp Throughput) after(records int64, created, now time.Time) Throughput {
 	if records <= 0 {
-		return p
+		return tp
 	}
 	// The bound also covers a new leader whose clock is behind the old one's.
 	since := func(t time.Time) time.Duration { return max(now.Sub(t), time.Millisecond) }
-	if p.Time.IsZero() {
-		return Pace{float64(records) / since(created).Seconds(), now, since(created)}
+	if tp.Time.IsZero() {
+		return Throughput{float64(records) / since(created).Seconds(), now, since(created)}
 	}
-	gap := since(p.Time)
+	gap := since(tp.Time)
 	kept := math.Exp(-gap.Seconds() / smoothing.Seconds())
 	// Two writers can finish together, which says nothing of when the next will.
-	usual := max(gap, min(p.Gap, longestGap)*7/8)
-	return Pace{kept*p.Rate + (1-kept)*float64(records)/gap.Seconds(), now, usual}
+	usual := max(gap, min(tp.Gap, longestGap)*7/8)
+	return Throughput{kept*tp.Rate + (1-kept)*float64(records)/gap.Seconds(), now, usual}
 }
 
 // At returns the records a second at a later time. A stage reports in steps, a
 // bundle at a time, so the rate stands until the next step is overdue.
-func (p Pace) At(now time.Time) float64 {
-	if now.Sub(p.Time) > 2*min(p.Gap, longestGap)+smoothing {
+func (tp Throughput) At(now time.Time) float64 {
+	if now.Sub(tp.Time) > 2*min(tp.Gap, longestGap)+smoothing {
 		return 0
 	}
-	return p.Rate
+	return tp.Rate
 }
 
 // OldestAfter returns the pipeline's first source message after a sequence, or

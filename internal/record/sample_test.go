@@ -2,7 +2,7 @@ package record
 
 import "testing"
 
-func TestSurveyNamesTheNearestField(t *testing.T) {
+func TestFieldSampleNamesTheNearestField(t *testing.T) {
 	const records = `{"country":"FR","created_at":1,"user":{"name":"ann"},"Unit Price":2,"région":3} {"rare":null}`
 	for _, c := range []struct{ contentType, body, path, want string }{
 		{"", records, "country", ""},
@@ -23,7 +23,7 @@ func TestSurveyNamesTheNearestField(t *testing.T) {
 		{"application/json", records, "header:ContentType", "no `header:ContentType`; the records have `header:Content-Type`"},
 		{"text/plain", "GET /", "status", "no `status`; the records are lines of text, whose one field is `line`"},
 	} {
-		survey, err := NewSurvey(c.path, c.path)
+		sample, err := NewFieldSample(c.path, c.path)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -32,10 +32,10 @@ func TestSurveyNamesTheNearestField(t *testing.T) {
 			m.Header = header("Content-Type", c.contentType)
 		}
 		for r := range Split(m) {
-			survey.Add(&r)
+			sample.Add(&r)
 		}
 		var got string
-		if err := survey.Err(); err != nil {
+		if err := sample.Err(); err != nil {
 			got = err.Error()
 		}
 		if got != c.want {

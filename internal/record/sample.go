@@ -12,16 +12,16 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// The bounds on what a survey remembers.
+// The bounds on what a sample remembers.
 const (
-	surveyNames     = 4096
-	surveyNameBytes = 256
-	surveyDepth     = 8
+	sampleNames     = 4096
+	sampleNameBytes = 256
+	sampleDepth     = 8
 )
 
-// Survey finds the paths that none of some records has, which are most likely
+// FieldSample finds the paths that none of some records has, which are most likely
 // misspelt, and the nearest that they do have.
-type Survey struct {
+type FieldSample struct {
 	scanner *Scanner
 	found   []bool
 	names   map[string]struct{}
@@ -29,17 +29,17 @@ type Survey struct {
 	objects bool // some record is not a line of text
 }
 
-// NewSurvey returns a survey of the given paths.
-func NewSurvey(paths ...string) (*Survey, error) {
+// NewFieldSample returns a sample of the given paths.
+func NewFieldSample(paths ...string) (*FieldSample, error) {
 	scanner, err := NewScanner(paths...)
 	if err != nil {
 		return nil, err
 	}
-	return &Survey{scanner: scanner, found: make([]bool, len(paths)), names: map[string]struct{}{}}, nil
+	return &FieldSample{scanner: scanner, found: make([]bool, len(paths)), names: map[string]struct{}{}}, nil
 }
 
 // Add looks at one more record. One that cannot be read tells nothing.
-func (s *Survey) Add(r *Record) {
+func (s *FieldSample) Add(r *Record) {
 	if s.scanner.Scan(r) != nil {
 		return
 	}
@@ -51,7 +51,7 @@ func (s *Survey) Add(r *Record) {
 		return
 	}
 	s.objects = s.objects || !r.Text
-	s.collect("", s.scanner.JSON(), surveyDepth)
+	s.collect("", s.scanner.JSON(), sampleDepth)
 	if r.Msg != nil && r.Msg.own(headerKind) == "" {
 		for _, name := range slices.Sorted(maps.Keys(r.Msg.Header)) {
 			s.remember("header:" + name)
@@ -60,9 +60,9 @@ func (s *Survey) Add(r *Record) {
 }
 
 // Complete reports whether every path has been seen.
-func (s *Survey) Complete() bool { return !slices.Contains(s.found, false) }
+func (s *FieldSample) Complete() bool { return !slices.Contains(s.found, false) }
 
-func (s *Survey) collect(prefix string, object []byte, depth int) {
+func (s *FieldSample) collect(prefix string, object []byte, depth int) {
 	for name, v := range Members(object) {
 		path := prefix + string(name)
 		if s.remember(path) && v.Kind == Object && depth > 1 {
@@ -71,8 +71,8 @@ func (s *Survey) collect(prefix string, object []byte, depth int) {
 	}
 }
 
-func (s *Survey) remember(name string) bool {
-	if len(name) > surveyNameBytes || len(s.names) >= surveyNames {
+func (s *FieldSample) remember(name string) bool {
+	if len(name) > sampleNameBytes || len(s.names) >= sampleNames {
 		return false
 	}
 	s.names[name] = struct{}{}
@@ -81,7 +81,7 @@ func (s *Survey) remember(name string) bool {
 
 // Err names each path that no record had, not even as null. It is nil if no
 // record could be read.
-func (s *Survey) Err() error {
+func (s *FieldSample) Err() error {
 	if s.records == 0 {
 		return nil
 	}
@@ -102,7 +102,7 @@ func (s *Survey) Err() error {
 	return errors.New(strings.Join(problems, "\n"))
 }
 
-func (s *Survey) hint(f *field, names []string) string {
+func (s *FieldSample) hint(f *field, names []string) string {
 	const listed = 12
 	switch {
 	case f.origin == fromSubject:

@@ -15,10 +15,10 @@ import (
 // A server that syncs every write syncs an atomic batch once, but it stages the
 // batch in a file of its own first. So a batch pays only for many small messages.
 const (
-	leastTogether = 16
-	mostTogether  = 1000 // the server's limit
+	minBatch      = 16
+	maxBatch      = 1000 // the server's limit
 	togetherSize  = 64 << 10
-	togetherBytes = 4 << 20
+	maxBatchBytes = 4 << 20
 )
 
 // logsAtOnce is how many logs are read or claimed at once, where each takes a request.
@@ -28,16 +28,16 @@ const logsAtOnce = 64
 type Run struct {
 	Fence    *Fence
 	Messages []Message
-	// Landed is how many of them TryTogether knows to have landed.
+	// Landed is how many of them AppendBatch knows to have landed.
 	Landed int
 }
 
-// TryTogether is a short cut for appends to many fences of this stream, which
+// AppendBatch is a short cut for appends to many fences of this stream, which
 // must allow atomic publishing. It lands what it can, and reports no error: the
 // caller goes on with Append of the first message that is not known to have
 // landed. If that one has, Append finds so or returns ErrFenced, as after any
 // lost reply, so nothing lands twice.
-func (s *Stream) TryTogether(ctx context.Context, runs []*Run) {
+func (s *Stream) AppendBatch(ctx context.Context, runs []*Run) {
 	var batch []*nats.Msg
 	var owners []*Run // of each message
 	size := 0
@@ -65,12 +65,12 @@ func (s *Stream) TryTogether(ctx context.Context, runs []*Run) {
 				out.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(f.last, 10))
 			}
 			batch, owners, size = append(batch, out), append(owners, run), size+len(m.Data)
-			if (len(batch) == mostTogether || size >= togetherBytes) && !flush() {
+			if (len(batch) == maxBatch || size >= maxBatchBytes) && !flush() {
 				return
 			}
 		}
 	}
-	if len(batch) >= leastTogether {
+	if len(batch) >= minBatch {
 		flush()
 	}
 }
@@ -119,10 +119,10 @@ type Append struct {
 	claim, landed bool
 }
 
-// TryAppends is TryTogether for different logs of this stream. Call Finish on
+// TryAppends is AppendBatch for different logs of this stream. Call Finish on
 // each of the appends afterwards.
 func (s *Stream) TryAppends(ctx context.Context, appends []*Append) {
-	if len(appends) < leastTogether {
+	if len(appends) < minBatch {
 		return
 	}
 	runs, frames := make([]*Run, len(appends)), make([]frame, len(appends))
@@ -143,7 +143,7 @@ func (s *Stream) TryAppends(ctx context.Context, appends []*Append) {
 			runs[i].Messages, frames[i] = []Message{m}, f
 		}
 	}
-	s.TryTogether(ctx, runs)
+	s.AppendBatch(ctx, runs)
 	for i, a := range appends {
 		if a.landed = runs[i].Landed > 0; a.landed {
 			a.Log.head = frames[i]
@@ -168,7 +168,7 @@ func (a *Append) Finish(ctx context.Context) error {
 // ClaimAll is Log.Claim for different logs of this stream.
 func (s *Stream) ClaimAll(ctx context.Context, logs []*Log, owner string) error {
 	unclaimed := logs
-	if len(logs) >= leastTogether {
+	if len(logs) >= minBatch {
 		if err := s.peekAll(ctx, logs); err != nil {
 			return err
 		}
@@ -193,7 +193,7 @@ func (s *Stream) ClaimAll(ctx context.Context, logs []*Log, owner string) error 
 
 // peekAll is Log.Peek for different logs of this stream.
 func (s *Stream) peekAll(ctx context.Context, logs []*Log) error {
-	if len(logs) >= leastTogether {
+	if len(logs) >= minBatch {
 		info, err := s.Info(ctx)
 		if err != nil {
 			return err

@@ -12,22 +12,22 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// mendStreams finishes what a kill interrupted. The server replaces a stream's
+// repairStreams finishes what a kill interrupted. The server replaces a stream's
 // configuration and then its checksum, and passes over a stream whose two files
 // disagree as if it had never been. The configuration itself is whole or absent.
-func mendStreams(dataDir string) error {
+func repairStreams(dataDir string) error {
 	dir := filepath.Join(dataDir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams")
 	streams, err := os.ReadDir(dir)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	for _, stream := range streams {
-		err = errors.Join(err, mendChecksum(filepath.Join(dir, stream.Name())))
+		err = errors.Join(err, repairChecksum(filepath.Join(dir, stream.Name())))
 	}
 	return err
 }
 
-func mendChecksum(dir string) error {
+func repairChecksum(dir string) error {
 	var stream struct{ Name string }
 	config, err := os.ReadFile(filepath.Join(dir, server.JetStreamMetaFile))
 	if err != nil || json.Unmarshal(config, &stream) != nil || stream.Name != filepath.Base(dir) {
