@@ -31,7 +31,7 @@ var floors = []floor{
 	{name: "control", packages: []string{"internal/files/table", "internal/files/target", "internal/pipeline", "internal/state/wire"}},
 	{name: "adapters", apart: true, packages: []string{"objstore", "streams"}},
 	{name: "rules", packages: []string{
-		"event", "keyed", "partition", "internal/files", "internal/ingest/input", "internal/pipeline/spec", "internal/record", "internal/state",
+		"event", "keyed", "partition", "internal/files", "internal/ingest/input", "internal/pipeline/deadletter", "internal/pipeline/spec", "internal/record", "internal/state",
 	}},
 }
 

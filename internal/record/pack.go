@@ -134,7 +134,7 @@ func RejectedHeader(input string, line int, reason string) map[string][]string {
 		headerKind:   {kindRejected},
 		headerInput:  {escapeHeader(input)},
 		headerLines:  {strconv.Itoa(line)},
-		headerReason: {escapeHeader(clip(reason, maxReasonBytes))},
+		headerReason: {escapeHeader(Clip(reason, maxReasonBytes))},
 	}
 }
 
@@ -143,6 +143,9 @@ func RejectedHeader(input string, line int, reason string) map[string][]string {
 func EndHeader(input string) map[string][]string {
 	return map[string][]string{headerKind: {kindEnd}, headerInput: {escapeHeader(input)}}
 }
+
+// IsPack reports whether the message has the headers of one that Millrace made of a file.
+func (m *Message) IsPack() bool { return m.own(headerKind) != "" }
 
 // Place returns the file and the line, from 1, that the record came from, or
 // "" and 0 where they are unknown.

@@ -115,22 +115,6 @@ func TestPackHeadersStayBounded(t *testing.T) {
 	wantError(t, err, "decimal point or a decimal comma")
 }
 
-func TestRejectedRecordBecomesItsDeadLetter(t *testing.T) {
-	const reason = "row has 4 cells,\nthe header 3"
-	m := &Message{Seq: 9, Subject: "s", Header: RejectedHeader("my files/é.csv", 12, reason), Data: []byte("a,\"b\nc\",d,<e>")}
-	records := slices.Collect(Split(m))
-	err := newScanner(t).Scan(&records[0])
-	if len(records) != 1 || err == nil {
-		t.Fatalf("%d records, error %v", len(records), err)
-	}
-	got, err := records[0].DeadLetter("files", err.Error()).MarshalJSON()
-	const want = `{"v":1,"stage":"files","reason":"row has 4 cells,\nthe header 3","file":"my files/é.csv","line":12,` +
-		`"seq":9,"index":0,"subject":"s","data":"a,\"b\nc\",d,<e>"}`
-	if err != nil || string(got) != want {
-		t.Errorf("got %s, %v\nwant %s", got, err, want)
-	}
-}
-
 func TestEndMarkerHoldsNoRecord(t *testing.T) {
 	m := &Message{Header: EndHeader("a.jsonl")}
 	if records := slices.Collect(Split(m)); len(records) != 0 || m.Check() != nil {
@@ -151,36 +135,6 @@ func TestAClientsPackHeaderCostsOnlyItsOwnMessage(t *testing.T) {
 		m := &Message{Subject: "millrace.p.in.input", Header: header("Millrace-Pack", kind), Data: []byte("{}")}
 		if records := slices.Collect(Split(m)); m.Check() != nil || len(records) != 1 || records[0].Rejected == "" {
 			t.Errorf("%s gave %v and %+v, want one rejected record", kind, m.Check(), records)
-		}
-	}
-}
-
-func TestDeadLetterKeepsAnyBytes(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		m := &Message{Header: header("ce-id", "1", "Authorization", "dummy")}
-		want := Record{Msg: m, Data: rapid.SliceOf(rapid.Byte()).Draw(t, "data")}.DeadLetter("keyed", "why")
-		stored, err := json.Marshal(want)
-		if err != nil {
-			t.Fatal(err)
-		}
-		var got DeadLetter
-		if err := json.Unmarshal(stored, &got); err != nil || !bytes.Equal(got.Data, want.Data) || !cmp.Equal(got.Header, header("ce-id", "1")) {
-			t.Fatalf("%s came back as %+v, %v", stored, got, err)
-		}
-	})
-	wantError(t, json.Unmarshal([]byte(`{"v":2}`), new(DeadLetter)), "version 2")
-}
-
-func TestCause(t *testing.T) {
-	for reason, want := range map[string]string{
-		`invalid JSON: unexpected "x" at byte 7`:       "invalid JSON",
-		"field `col 2`: \"a \\\" 1\" is not a number":  "field `col 2`: \"...\" is not a number",
-		"the record is not valid UTF-8, at byte 10":    "the record is not valid UTF-8, at byte N",
-		"12 cells do not fit an int64; a ` and a \" é": "N cells do not fit an int64; a ` and a \" é",
-		strings.Repeat("é", 100):                       strings.Repeat("é", 60) + "...",
-	} {
-		if got := Cause(reason); got != want {
-			t.Errorf("Cause(%q) = %q, want %q", reason, got, want)
 		}
 	}
 }

@@ -184,11 +184,11 @@ func appendCompact(dst, b []byte) []byte {
 // excerpt quotes the start of a user's value for a message.
 func excerpt(s string) string {
 	const shown = 48
-	return strconv.Quote(clip(s, shown))
+	return strconv.Quote(Clip(s, shown))
 }
 
-// clip cuts s to about size bytes, between two characters.
-func clip(s string, size int) string {
+// Clip cuts s to about size bytes, between two characters.
+func Clip(s string, size int) string {
 	if len(s) <= size {
 		return s
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/app/status"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/state/wire"
 )
 
@@ -62,7 +62,7 @@ func (a *app) serveDashboard(ctx context.Context, address string, profiles bool)
 	return nil
 }
 
-func (a *app) recentDeadLetters(ctx context.Context, p *control.Pipeline, stage control.Stage, n int) ([]record.DeadLetter, error) {
+func (a *app) recentDeadLetters(ctx context.Context, p *control.Pipeline, stage control.Stage, n int) ([]deadletter.Letter, error) {
 	if stage == control.Keyed {
 		return wire.RecentDeadLetters(ctx, p, n)
 	}

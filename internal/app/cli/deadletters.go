@@ -11,8 +11,8 @@ import (
 
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/worker"
 )
 
@@ -43,14 +43,14 @@ func (a *app) deadLettersCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) deadLetters(ctx context.Context, p *control.Pipeline, stages []control.Stage) iter.Seq2[record.DeadLetter, error] {
-	return func(yield func(record.DeadLetter, error) bool) {
+func (a *app) deadLetters(ctx context.Context, p *control.Pipeline, stages []control.Stage) iter.Seq2[deadletter.Letter, error] {
+	return func(yield func(deadletter.Letter, error) bool) {
 		for _, stage := range stages {
 			letters := worker.DeadLetters(ctx, p)
 			if stage == control.Files {
 				t, err := a.openTarget(ctx, p.Spec.To)
 				if err != nil {
-					yield(record.DeadLetter{}, err)
+					yield(deadletter.Letter{}, err)
 					return
 				}
 				defer t.Close()
@@ -65,7 +65,7 @@ func (a *app) deadLetters(ctx context.Context, p *control.Pipeline, stages []con
 	}
 }
 
-func printDeadLetters(out *bufio.Writer, letters iter.Seq2[record.DeadLetter, error], raw bool) error {
+func printDeadLetters(out *bufio.Writer, letters iter.Seq2[deadletter.Letter, error], raw bool) error {
 	// Both stages may have refused a record, which must be published again only once.
 	type place struct {
 		seq   uint64

@@ -16,7 +16,7 @@ import (
 
 	"github.com/millrace/millrace/internal/app/status"
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 )
 
 // chartHistory is how far back the charts go.
@@ -32,7 +32,7 @@ const (
 )
 
 // DeadLetters returns up to the last n dead letters of a stage, the oldest first.
-type DeadLetters func(ctx context.Context, p *control.Pipeline, stage control.Stage, n int) ([]record.DeadLetter, error)
+type DeadLetters func(ctx context.Context, p *control.Pipeline, stage control.Stage, n int) ([]deadletter.Letter, error)
 
 // Dashboard is the page and the readings behind it. It is safe for concurrent use.
 type Dashboard struct {

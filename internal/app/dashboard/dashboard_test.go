@@ -14,8 +14,8 @@ import (
 	"github.com/millrace/millrace/internal/app/status"
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/streams"
@@ -69,12 +69,12 @@ func TestViewOfCommitsAndDeadLetters(t *testing.T) {
 		t.Fatal(err)
 	}
 	var reads atomic.Int64
-	d := New(func(_ context.Context, _ *control.Pipeline, stage control.Stage, _ int) ([]record.DeadLetter, error) {
+	d := New(func(_ context.Context, _ *control.Pipeline, stage control.Stage, _ int) ([]deadletter.Letter, error) {
 		if stage == control.Files {
 			return nil, errors.New("access denied")
 		}
 		reads.Add(1)
-		return []record.DeadLetter{{Reason: "</script>", Data: []byte("\xff" + strings.Repeat("é", 1000))}}, nil
+		return []deadletter.Letter{{Reason: "</script>", Data: []byte("\xff" + strings.Repeat("é", 1000))}}, nil
 	})
 	handler := d.Handler(http.NewServeMux(), "localhost:80")
 	look := func() (v view) {

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/app/status"
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 )
 
 const (
@@ -149,7 +149,7 @@ func (r *commitRow) add(event commit.Event) {
 	}
 }
 
-func describeLetter(stage control.Stage, letter record.DeadLetter) letterRow {
+func describeLetter(stage control.Stage, letter deadletter.Letter) letterRow {
 	place := "sequence " + strconv.FormatUint(letter.Seq, 10)
 	if letter.File != "" {
 		place = letter.File + ":" + strconv.Itoa(letter.Line)

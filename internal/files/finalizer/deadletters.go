@@ -10,7 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/objstore"
 	"github.com/millrace/millrace/streams"
 )
@@ -40,7 +40,7 @@ func (t *term) reject(ctx context.Context, m *streams.Message, reason error) err
 	if _, newer := errors.AsType[*commit.FormatError](reason); newer && !t.config.External {
 		return unreadable(fmt.Sprintf("%s, sequence %d", m.Subject, m.Seq), reason)
 	}
-	letter := record.DeadLetter{V: commit.Version, Stage: control.Finalizer, Reason: reason.Error(), Seq: m.Seq, Subject: m.Subject, Data: m.Data}
+	letter := deadletter.Letter{V: commit.Version, Stage: control.Finalizer, Reason: reason.Error(), Seq: m.Seq, Subject: m.Subject, Data: m.Data}
 	key := commit.RejectedKey(m.Seq)
 	// A replay may word the reason otherwise, so the first to be stored stands.
 	entry, err := t.describe(ctx, key)
@@ -56,7 +56,7 @@ func (t *term) reject(ctx context.Context, m *streams.Message, reason error) err
 	return nil
 }
 
-func (t *term) createDeadLetter(ctx context.Context, key string, letter record.DeadLetter) (commit.Entry, error) {
+func (t *term) createDeadLetter(ctx context.Context, key string, letter deadletter.Letter) (commit.Entry, error) {
 	if err := t.checkFence(ctx); err != nil {
 		return commit.Entry{}, err
 	}

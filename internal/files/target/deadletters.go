@@ -13,7 +13,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/files/commit"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -21,17 +21,17 @@ import (
 // Those that are not committed yet are among them, since a dead-letter file gets its
 // name only when its attempt has won. A committed file that is missing or has
 // changed is an error, after which nothing more is yielded.
-func DeadLetters(ctx context.Context, store objstore.Store) iter.Seq2[record.DeadLetter, error] {
-	return func(yield func(record.DeadLetter, error) bool) {
+func DeadLetters(ctx context.Context, store objstore.Store) iter.Seq2[deadletter.Letter, error] {
+	return func(yield func(deadletter.Letter, error) bool) {
 		files, err := deadLetterFiles(ctx, store)
 		if err != nil {
-			yield(record.DeadLetter{}, err)
+			yield(deadletter.Letter{}, err)
 			return
 		}
 		for _, name := range slices.Sorted(maps.Keys(files)) {
 			more, err := readDeadLetters(ctx, store, name, files[name], yield)
 			if err != nil {
-				yield(record.DeadLetter{}, fmt.Errorf("read the dead letters in %s: %w", name, err))
+				yield(deadletter.Letter{}, fmt.Errorf("read the dead letters in %s: %w", name, err))
 			}
 			if !more {
 				return
@@ -61,7 +61,7 @@ func deadLetterFiles(ctx context.Context, store objstore.Store) (map[string]*com
 	return files, nil
 }
 
-func readDeadLetters(ctx context.Context, store objstore.Store, name string, entry *commit.Entry, yield func(record.DeadLetter, error) bool) (more bool, err error) {
+func readDeadLetters(ctx context.Context, store objstore.Store, name string, entry *commit.Entry, yield func(deadletter.Letter, error) bool) (more bool, err error) {
 	object, err := store.Open(ctx, name)
 	if err != nil {
 		return false, err
@@ -79,7 +79,7 @@ func readDeadLetters(ctx context.Context, store objstore.Store, name string, ent
 			break
 		}
 		size += int64(len(line))
-		var letter record.DeadLetter
+		var letter deadletter.Letter
 		if err := json.Unmarshal(line, &letter); err != nil {
 			return false, fmt.Errorf("line %d: %w", number, err)
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/target"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/testkit/storetest"
 	"github.com/millrace/millrace/objstore"
 )
@@ -31,7 +31,7 @@ func dataName(n int) string { return fmt.Sprintf("day=1/hour=%d/part.jsonl", n) 
 func deadName(n int) string { return fmt.Sprintf("%sbundle-%d.dead", commit.DeadLetterDir, n) }
 
 func deadLine(t *testing.T, seq int) string {
-	line, err := json.Marshal(record.DeadLetter{Stage: "writer", Reason: "not JSON", Seq: uint64(seq), Data: []byte{0xff}})
+	line, err := json.Marshal(deadletter.Letter{Stage: "writer", Reason: "not JSON", Seq: uint64(seq), Data: []byte{0xff}})
 	must(t, err)
 	return string(line) + "\n"
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/files/commit"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -24,7 +24,7 @@ const (
 // RecentDeadLetters returns the last n dead letters of the files stage, the
 // oldest first, or fewer if they are large. It makes one listing and reads the
 // ends of at most n files, so unlike DeadLetters it checks no checksum.
-func RecentDeadLetters(ctx context.Context, store objstore.Store, n int) (letters []record.DeadLetter, err error) {
+func RecentDeadLetters(ctx context.Context, store objstore.Store, n int) (letters []deadletter.Letter, err error) {
 	var last []objstore.Info
 	for info, err := range store.List(ctx, commit.DeadLetterDir) {
 		if err != nil {
@@ -47,7 +47,7 @@ func RecentDeadLetters(ctx context.Context, store objstore.Store, n int) (letter
 	return letters, nil
 }
 
-func lastLetters(ctx context.Context, store objstore.Store, file objstore.Info, n int) ([]record.DeadLetter, error) {
+func lastLetters(ctx context.Context, store objstore.Store, file objstore.Info, n int) ([]deadletter.Letter, error) {
 	object, err := store.Open(ctx, file.Key)
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func lastLetters(ctx context.Context, store objstore.Store, file objstore.Info, 
 		lines = slices.Collect(bytes.Lines(tail))
 	}
 	lines = lines[max(len(lines)-n, 0):]
-	letters := make([]record.DeadLetter, len(lines))
+	letters := make([]deadletter.Letter, len(lines))
 	for i, line := range lines {
 		if err := json.Unmarshal(line, &letters[i]); err != nil {
 			return nil, err

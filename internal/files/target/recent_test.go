@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/target"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 )
 
 func TestRecentDeadLettersAreTheLastOfAll(t *testing.T) {
@@ -22,7 +22,7 @@ func TestRecentDeadLettersAreTheLastOfAll(t *testing.T) {
 		var data []byte
 		for range file.letters {
 			all = append(all, uint64(len(all)+1))
-			line, _ := json.Marshal(record.DeadLetter{Seq: uint64(len(all)), Data: []byte(strings.Repeat("x", file.size))})
+			line, _ := json.Marshal(deadletter.Letter{Seq: uint64(len(all)), Data: []byte(strings.Repeat("x", file.size))})
 			data = append(append(data, line...), '\n')
 		}
 		if err := store.Create(t.Context(), fmt.Sprintf("%sbundle-%d.dead", commit.DeadLetterDir, i), data); err != nil {

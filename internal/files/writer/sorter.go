@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 )
@@ -83,7 +84,7 @@ func newSorter(s *spec.Spec, f *format.Format, pool *chunkPool, bundle int64) (*
 func (s *sorter) add(r *record.Record) error {
 	t, err := s.read(r)
 	if err != nil {
-		return s.addDeadLetter(r.DeadLetter(stage, err.Error()))
+		return s.addDeadLetter(deadletter.New(*r, stage, err.Error()))
 	}
 	g := s.groupAt(commit.MillisOf(t))
 	if g.turn == len(g.open) {
@@ -157,7 +158,7 @@ func (s *sorter) groupAt(t commit.Millis) *group {
 	return g
 }
 
-func (s *sorter) addDeadLetter(d record.DeadLetter) error {
+func (s *sorter) addDeadLetter(d deadletter.Letter) error {
 	line, err := d.MarshalJSON()
 	if err != nil {
 		return fmt.Errorf("encoding the dead letter of sequence %d: %w", d.Seq, err)

@@ -21,8 +21,8 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/natstest"
@@ -136,7 +136,7 @@ func TestDeadLettersKeepTheirBytesAndNameTheField(t *testing.T) {
 		t.Fatalf("%+v holds %q", file, lines)
 	}
 	for i, want := range []string{"invalid JSON", "`at`", "`at`", "`n`", "`n`"} {
-		var d record.DeadLetter
+		var d deadletter.Letter
 		check(t, json.Unmarshal([]byte(lines[i]), &d))
 		if string(d.Data) != bad[i] || !strings.Contains(d.Reason, want) || d.Stage != "files" || d.Index != i {
 			t.Errorf("dead letter %d: %s", i, lines[i])

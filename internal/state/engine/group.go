@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/guard"
@@ -56,7 +57,7 @@ func (c *Counts) fields() [7]*uint64 {
 // An Outbox is what a group has to publish once its changes are committed, in order.
 type Outbox struct {
 	Outputs     [][]byte // each is JSON on one line, without the newline
-	DeadLetters []record.DeadLetter
+	DeadLetters []deadletter.Letter
 }
 
 // NewGroup returns an empty group.
@@ -171,7 +172,7 @@ func (g *Group) misaligned(r *record.Record, s guard.Stray) error {
 
 func (g *Group) deadLetter(r *record.Record, reason string) {
 	const overhead = 128 // the other members of a dead letter
-	g.outbox.DeadLetters = append(g.outbox.DeadLetters, r.DeadLetter(Stage, reason))
+	g.outbox.DeadLetters = append(g.outbox.DeadLetters, deadletter.New(*r, Stage, reason))
 	g.outboxSize += len(r.Data) + len(reason) + overhead
 	g.counts.DeadLetters++
 }

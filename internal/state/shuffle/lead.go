@@ -10,7 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/streams"
 )
@@ -134,7 +134,7 @@ func (l *leader) countCauses(ctx context.Context, progress control.Progress) err
 		return nil
 	}
 	deadline := time.Now().Add(causesBudget)
-	return l.deadLetters.Read(ctx, func(letters []record.DeadLetter) bool {
+	return l.deadLetters.Read(ctx, func(letters []deadletter.Letter) bool {
 		for _, letter := range letters {
 			cause := letter.Cause()
 			if l.causes[cause] == 0 && len(l.causes) >= mostCauses {

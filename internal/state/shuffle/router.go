@@ -2,6 +2,7 @@ package shuffle
 
 import (
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -105,7 +106,7 @@ func (r *router) deadLetter(reason string) (err error) {
 		return nil
 	}
 	r.size -= len(r.unkeyed)
-	r.unkeyed, err = wire.AppendDeadLetter(r.unkeyed, r.record.DeadLetter(engine.Stage, reason))
+	r.unkeyed, err = wire.AppendDeadLetter(r.unkeyed, deadletter.New(r.record, engine.Stage, reason))
 	r.size += len(r.unkeyed)
 	return err
 }

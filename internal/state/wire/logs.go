@@ -7,7 +7,7 @@ import (
 	"io"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/streams"
 )
 
@@ -76,7 +76,7 @@ func NewDeadLetterReader(p *control.Pipeline) *DeadLetterReader {
 
 // Read yields each entry that is stored now and was not read before, until yield
 // returns false. A later call goes on after that entry.
-func (r *DeadLetterReader) Read(ctx context.Context, yield func([]record.DeadLetter) bool) error {
+func (r *DeadLetterReader) Read(ctx context.Context, yield func([]deadletter.Letter) bool) error {
 	info, err := r.dead.Info(ctx)
 	if err != nil || info.State.LastSeq <= r.through {
 		return err

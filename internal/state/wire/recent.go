@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/streams"
 )
 
@@ -17,7 +17,7 @@ const furthestBack = 1 << 16
 
 // RecentDeadLetters returns up to the last n dead letters of the keyed stage, in
 // the order in which they were stored. It reads only the end of their stream.
-func RecentDeadLetters(ctx context.Context, p *control.Pipeline, n int) (letters []record.DeadLetter, err error) {
+func RecentDeadLetters(ctx context.Context, p *control.Pipeline, n int) (letters []deadletter.Letter, err error) {
 	info, err := p.Dead().Info(ctx)
 	if err != nil || info.State.Msgs == 0 {
 		return nil, err
@@ -31,7 +31,7 @@ func RecentDeadLetters(ctx context.Context, p *control.Pipeline, n int) (letters
 	}
 }
 
-func lastLetters(ctx context.Context, dead control.Channel, from, to uint64, n int) (letters []record.DeadLetter, err error) {
+func lastLetters(ctx context.Context, dead control.Channel, from, to uint64, n int) (letters []deadletter.Letter, err error) {
 	reader, entries := dead.Read(ctx, streams.Range{From: from, To: to}), dead.Assembler()
 	defer reader.Close()
 	begun := map[string]bool{}

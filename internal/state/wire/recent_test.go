@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/streams"
@@ -27,7 +27,7 @@ func TestRecentDeadLettersAreFoundBehindClaimsAndAcrossParts(t *testing.T) {
 		var entry []byte
 		for range 2 {
 			all = append(all, uint64(len(all)+1))
-			entry, _ = wire.AppendDeadLetter(entry, record.DeadLetter{Seq: uint64(len(all)), Data: []byte(strings.Repeat("x", size))})
+			entry, _ = wire.AppendDeadLetter(entry, deadletter.Letter{Seq: uint64(len(all)), Data: []byte(strings.Repeat("x", size))})
 		}
 		if err := log.Append(t.Context(), streams.Position{Seq: 2}, entry); err != nil {
 			t.Fatal(err)

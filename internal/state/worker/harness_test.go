@@ -17,6 +17,7 @@ import (
 
 	"github.com/millrace/millrace/event"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/shuffle"
@@ -195,7 +196,7 @@ func (r *rig) checkCounts() {
 	}
 }
 
-func (r *rig) deadLetters() (letters []record.DeadLetter) {
+func (r *rig) deadLetters() (letters []deadletter.Letter) {
 	for letter, err := range worker.DeadLetters(r.Context(), r.p) {
 		r.must(err)
 		letters = append(letters, letter)

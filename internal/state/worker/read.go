@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -48,16 +48,16 @@ func StateOf(ctx context.Context, p *control.Pipeline, key string) (engine.Entry
 }
 
 // DeadLetters yields the keyed stage's dead letters in the order in which they were stored.
-func DeadLetters(ctx context.Context, p *control.Pipeline) iter.Seq2[record.DeadLetter, error] {
-	return func(yield func(record.DeadLetter, error) bool) {
+func DeadLetters(ctx context.Context, p *control.Pipeline) iter.Seq2[deadletter.Letter, error] {
+	return func(yield func(deadletter.Letter, error) bool) {
 		if !p.Spec.HasKeyed() {
 			return
 		}
-		err := wire.NewDeadLetterReader(p).Read(ctx, func(letters []record.DeadLetter) bool {
-			return !slices.ContainsFunc(letters, func(letter record.DeadLetter) bool { return !yield(letter, nil) })
+		err := wire.NewDeadLetterReader(p).Read(ctx, func(letters []deadletter.Letter) bool {
+			return !slices.ContainsFunc(letters, func(letter deadletter.Letter) bool { return !yield(letter, nil) })
 		})
 		if err != nil {
-			yield(record.DeadLetter{}, err)
+			yield(deadletter.Letter{}, err)
 		}
 	}
 }

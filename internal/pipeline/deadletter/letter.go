@@ -1,4 +1,6 @@
-package record
+// Package deadletter owns the records that a stage could not use, for both stages.
+// It is pure: it has the letter and its stored forms, and reaches no server.
+package deadletter
 
 import (
 	"bytes"
@@ -7,14 +9,16 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/millrace/millrace/internal/record"
 )
 
-// DeadLetterVersion is the version of the dead letter format.
-const DeadLetterVersion = 1
+// Version is the version of the dead letter format.
+const Version = 1
 
-// DeadLetter is a record that a stage could not use, with the reason. In JSON
+// Letter is a record that a stage could not use, with the reason. In JSON
 // its bytes are "data", or "data_base64" if they are not UTF-8.
-type DeadLetter struct {
+type Letter struct {
 	V       int    `json:"v"`
 	Stage   string `json:"stage"`
 	Reason  string `json:"reason"`
@@ -28,15 +32,15 @@ type DeadLetter struct {
 	Data   []byte              `json:"-"`
 }
 
-// DeadLetter returns the record's dead letter, which shares no bytes with it.
-func (r Record) DeadLetter(stage, reason string) DeadLetter {
-	d := DeadLetter{V: DeadLetterVersion, Stage: stage, Reason: reason, Index: r.Index, Data: bytes.Clone(r.Data)}
+// New returns the record's dead letter, which shares no bytes with it.
+func New(r record.Record, stage, reason string) Letter {
+	d := Letter{V: Version, Stage: stage, Reason: reason, Index: r.Index, Data: bytes.Clone(r.Data)}
 	if r.Msg == nil {
 		return d
 	}
 	d.Seq, d.Subject = r.Msg.Seq, r.Msg.Subject
 	d.File, d.Line = r.Place()
-	if r.Msg.own(headerKind) != "" {
+	if r.Msg.IsPack() {
 		return d
 	}
 	for name, values := range r.Msg.Header {
@@ -51,20 +55,20 @@ func (r Record) DeadLetter(stage, reason string) DeadLetter {
 	return d
 }
 
-// deadLetterFields is DeadLetter without its methods.
-type deadLetterFields DeadLetter
+// fields is Letter without its methods.
+type fields Letter
 
-type deadLetterJSON struct {
-	deadLetterFields
+type letterJSON struct {
+	fields
 	Text   *string `json:"data,omitempty"`
 	Base64 []byte  `json:"data_base64,omitempty"`
 }
 
 // MarshalJSON writes the dead letter on one line.
-func (d DeadLetter) MarshalJSON() ([]byte, error) {
-	stored := deadLetterJSON{deadLetterFields: deadLetterFields(d)}
+func (d Letter) MarshalJSON() ([]byte, error) {
+	stored := letterJSON{fields: fields(d)}
 	if stored.V == 0 {
-		stored.V = DeadLetterVersion
+		stored.V = Version
 	}
 	if utf8.Valid(d.Data) {
 		stored.Text = new(string(d.Data))
@@ -81,15 +85,15 @@ func (d DeadLetter) MarshalJSON() ([]byte, error) {
 }
 
 // UnmarshalJSON reads a dead letter, and refuses a version that it does not know.
-func (d *DeadLetter) UnmarshalJSON(data []byte) error {
-	var stored deadLetterJSON
+func (d *Letter) UnmarshalJSON(data []byte) error {
+	var stored letterJSON
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return fmt.Errorf("reading a dead letter: %w", err)
 	}
-	if stored.V != DeadLetterVersion {
-		return fmt.Errorf("a dead letter has version %d, and this build of Millrace reads version %d", stored.V, DeadLetterVersion)
+	if stored.V != Version {
+		return fmt.Errorf("a dead letter has version %d, and this build of Millrace reads version %d", stored.V, Version)
 	}
-	*d = DeadLetter(stored.deadLetterFields)
+	*d = Letter(stored.fields)
 	if d.Data = stored.Base64; stored.Text != nil {
 		d.Data = []byte(*stored.Text)
 	}
@@ -97,7 +101,7 @@ func (d *DeadLetter) UnmarshalJSON(data []byte) error {
 }
 
 // Cause returns the reason as a label under which like dead letters are counted.
-func (d DeadLetter) Cause() string { return Cause(d.Reason) }
+func (d Letter) Cause() string { return Cause(d.Reason) }
 
 // Cause takes the values out of a reason and bounds its length. Text in double
 // quotes becomes "...", a number becomes N, and a name in backquotes stays. Of
@@ -121,10 +125,10 @@ func Cause(reason string) string {
 			if quoted, err := strconv.QuotedPrefix(rest); err == nil {
 				size, label = len(quoted), `"..."`
 			}
-		case isDigit(c):
+		case '0' <= c && c <= '9':
 			size = len(rest) - len(strings.TrimLeft(rest, "0123456789"))
 			// The digits in a word, as in int64 or UTF-8, are no value.
-			if word := bytes.TrimSuffix(cause, []byte{'-'}); (at(word, len(word)-1)|0x20)-'a' < 26 {
+			if word := bytes.TrimSuffix(cause, []byte{'-'}); len(word) > 0 && (word[len(word)-1]|0x20)-'a' < 26 {
 				label = rest[:size]
 			} else {
 				label = "N"
@@ -132,5 +136,5 @@ func Cause(reason string) string {
 		}
 		cause, rest = append(cause, label...), rest[size:]
 	}
-	return clip(string(cause), longest)
+	return record.Clip(string(cause), longest)
 }
