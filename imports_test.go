@@ -90,6 +90,9 @@ func TestImportsGoDownOnly(t *testing.T) {
 				if a, b := stageOf(from), stageOf(dir); a >= 0 && b >= 0 && a != b {
 					t.Errorf("%s imports %s, of the other stage", name, imported)
 				}
+				if from == "internal/state/engine" && within(dir, "keyed") || from == "keyed" && dir != "event" && dir != "internal/state/handler" {
+					t.Errorf("%s imports %s: the engine and the handlers' API meet only in package handler", name, imported)
+				}
 				to, toTop := floorOf(dir)
 				if to < level || to == level && floors[level].apart && toTop != top {
 					t.Errorf("%s (%s) imports %s", name, floors[level].name, imported)

@@ -8,7 +8,6 @@ import (
 	"reflect"
 
 	"github.com/millrace/millrace/event"
-	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/handler"
 )
 
@@ -32,8 +31,8 @@ func Define[S any](name string, h Handler[S], options ...Option) Definition {
 		}
 	}
 	if m, ok := h.(MisalignedHandler); ok {
-		def.Misaligned = func(c *handler.Call, s guard.Stray, e event.Event) error {
-			return m.HandleMisaligned(&Output{c}, Misaligned{Key: s.Key, Belongs: s.Belongs, Arrived: s.Arrived}, e)
+		def.Misaligned = func(c *handler.Call, s handler.Misaligned, e event.Event) error {
+			return m.HandleMisaligned(&Output{c}, Misaligned(s), e)
 		}
 	}
 	if a, ok := h.(AssignmentHandler); ok {
@@ -54,12 +53,7 @@ func (d Definition) Name() string {
 }
 
 // Err reports why the definition cannot be used, such as a state that JSON would not keep whole.
-func (d Definition) Err() error {
-	if h := handler.Ref(d).Handler(); h != nil {
-		return h.Invalid
-	}
-	return errors.New("a handler's definition must come from keyed.Define")
-}
+func (d Definition) Err() error { return handler.Ref(d).Err() }
 
 // withState decodes the state afresh for each call, so that a call that fails leaves nothing
 // behind, and a handler sees the same state whether or not its worker has restarted.

@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/guard"
+	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/partition"
 )
@@ -52,11 +53,11 @@ type Pipeline struct {
 }
 
 // New starts a pipeline on one worker, which owns every key group.
-func New(t testing.TB, handler keyed.Definition, c Config) *Pipeline {
+func New(t testing.TB, definition keyed.Definition, c Config) *Pipeline {
 	t.Helper()
 	p := &Pipeline{t: t, logs: map[int][][]byte{}, now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}
 	p.config = engine.Config{
-		Key: c.Key, Time: c.Time, Handler: handler,
+		Key: c.Key, Time: c.Time, Handler: handler.Ref(definition),
 		Scheme: partition.Scheme{
 			Partitioner: cmp.Or(c.Partitioner, partition.Flink), KeyType: cmp.Or(c.KeyType, partition.String), Groups: cmp.Or(c.KeyGroups, 128),
 		},
@@ -85,7 +86,7 @@ func (p *Pipeline) Restart() {
 // The pipeline still runs every group.
 func (p *Pipeline) Rebalance(index, parallelism int) {
 	p.t.Helper()
-	a := keyed.Assignment{Index: index, Parallelism: parallelism, KeyGroups: p.config.Scheme.Groups}
+	a := handler.Assignment{Index: index, Parallelism: parallelism, KeyGroups: p.config.Scheme.Groups}
 	p.must(partition.CheckWorker(index, parallelism, a.KeyGroups))
 	for group, last := partition.Range(index, parallelism, a.KeyGroups); group <= last; group++ {
 		a.Groups = append(a.Groups, group)

@@ -54,7 +54,9 @@ func (g *Group) handleMisaligned(r *record.Record, s guard.Stray) error {
 		return nil
 	}
 	h, c := g.engine.handler, &handler.Call{}
-	if _, err := g.call(c, r, func() error { return h.Misaligned(c, s, e) }); err != nil {
+	if _, err := g.call(c, r, func() error {
+		return h.Misaligned(c, handler.Misaligned{Key: s.Key, Belongs: s.Belongs, Arrived: s.Arrived}, e)
+	}); err != nil {
 		return fmt.Errorf("handler %q failed on misaligned key %q at stream sequence %d: %w", h.Name, s.Key, s.Seq, err)
 	}
 	return nil

@@ -22,7 +22,6 @@ import (
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/internal/state/varint"
-	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/partition"
 )
 
@@ -35,21 +34,19 @@ type Config struct {
 	Scheme    partition.Scheme
 	Guard     guard.Policy
 	Aggregate string
-	Handler   keyed.Definition
+	Handler   handler.Ref
 
 	// The event time that a handler sees; without Time it is the message's.
 	Time, TimeFormat, Timezone string
 }
 
-// ConfigOf takes the settings from a normalized spec. The handler may be the zero Definition if
-// the spec has aggregates, or for [NewReader].
-func ConfigOf(s *spec.Spec, h keyed.Definition) Config {
+// ConfigOf takes the settings from a normalized spec, which leaves out the handler.
+func ConfigOf(s *spec.Spec) Config {
 	return Config{
 		Key:        s.Key,
 		Scheme:     s.Scheme(),
 		Guard:      guard.Policy{Mode: guard.Mode(s.OnMisaligned), MaxDropped: s.MaxDropped},
 		Aggregate:  s.Aggregate,
-		Handler:    h,
 		Time:       s.Time,
 		TimeFormat: s.TimeFormat,
 		Timezone:   s.Timezone,
@@ -84,7 +81,7 @@ func New(c Config) (*Engine, error) {
 	if err := c.Handler.Err(); err != nil {
 		return nil, err
 	}
-	e.handler = handler.Ref(c.Handler).Handler()
+	e.handler = c.Handler.Handler()
 	return e, nil
 }
 
@@ -174,13 +171,13 @@ func (e *Engine) Explain(v *guard.Violation, worker func(group int) string) stri
 func (e *Engine) LastStray() guard.Stray { return e.lastStray }
 
 // Assign tells the handler its worker's share, if it wants to know. The error is for a panic.
-func (e *Engine) Assign(a keyed.Assignment) error {
+func (e *Engine) Assign(a handler.Assignment) error {
 	if e.handler == nil || e.handler.Assigned == nil {
 		return nil
 	}
 	a.Groups = slices.Sorted(slices.Values(a.Groups))
 	err := protect(func() error {
-		e.handler.Assigned(handler.Assignment(a))
+		e.handler.Assigned(a)
 		return nil
 	})
 	if err != nil {

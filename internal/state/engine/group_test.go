@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/event"
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/partition"
 )
@@ -112,7 +113,7 @@ func (churn) HandleTimer(c *keyed.Context, s *string, name string) error {
 
 func churnConfig() engine.Config {
 	c := config("", 1)
-	c.Handler = keyed.Define("churn", churn{}, keyed.TTL(20*time.Second))
+	c.Handler = handler.Ref(keyed.Define("churn", churn{}, keyed.TTL(20*time.Second)))
 	return c
 }
 
@@ -178,7 +179,7 @@ func (ticker) HandleTimer(c *keyed.Context, n *int, name string) error {
 
 func TestAFloodOfTimersAsksForCommits(t *testing.T) {
 	c := config("", 1)
-	c.Handler = keyed.Define("ticker", ticker{})
+	c.Handler = handler.Ref(keyed.Define("ticker", ticker{}))
 	g, end := restored(t, c, 0), time.UnixMilli(engine.TimersPerCommit+5)
 	must(t, g.Apply(recordOf(`{"k":"a"}`), 0))
 	if err := g.Fire(end); !errors.Is(err, engine.ErrFull) {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/event"
-	"github.com/millrace/millrace/internal/state/guard"
 )
 
 // MaxStateSize is the most that one key's encoded state may take.
@@ -24,8 +23,14 @@ type Handler struct {
 
 	Event      func(c *Call, e event.Event) error
 	Timer      func(c *Call, name string) error
-	Misaligned func(c *Call, s guard.Stray, e event.Event) error
+	Misaligned func(c *Call, m Misaligned, e event.Event) error
 	Assigned   func(a Assignment)
+}
+
+// Misaligned describes an event that arrived in another key group than its key's.
+type Misaligned struct {
+	Key              string
+	Belongs, Arrived int
 }
 
 // An Assignment is a worker's share of a pipeline.
@@ -34,7 +39,7 @@ type Assignment struct {
 	Groups                        []int
 }
 
-// A Ref hides a Handler: a type defined from Ref has neither its field nor its method.
+// A Ref hides a Handler: a type defined from Ref has neither its field nor its methods.
 type Ref struct{ h *Handler }
 
 // NewRef hides h.
@@ -42,6 +47,14 @@ func NewRef(h *Handler) Ref { return Ref{h} }
 
 // Handler returns what r hides, or nil for the zero Ref.
 func (r Ref) Handler() *Handler { return r.h }
+
+// Err reports why the handler cannot be used.
+func (r Ref) Err() error {
+	if r.h == nil {
+		return errors.New("a handler's definition must come from keyed.Define")
+	}
+	return r.h.Invalid
+}
 
 // A Call is one invocation of a handler: what it is given, and what it wants done.
 type Call struct {

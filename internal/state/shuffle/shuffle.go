@@ -12,7 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/streams"
 )
 
@@ -38,7 +37,7 @@ type shuffler struct {
 
 // shuffle copies the source into the groups' logs, up to its end or until ctx ends.
 func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) error {
-	e, err := engine.NewReader(engine.ConfigOf(&p.Spec, keyed.Definition{}))
+	e, err := engine.NewReader(engine.ConfigOf(&p.Spec))
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/keyed"
 )
 
 // Whatever the rounds, and whichever of a round's entries land before a crash,
@@ -25,7 +24,7 @@ func TestRoundsAndCrashesDoNotChangeTheLogs(t *testing.T) {
 	if err := s.Normalize(); err != nil {
 		t.Fatal(err)
 	}
-	e, err := engine.NewReader(engine.ConfigOf(&s, keyed.Definition{}))
+	e, err := engine.NewReader(engine.ConfigOf(&s))
 	if err != nil {
 		t.Fatal(err)
 	}

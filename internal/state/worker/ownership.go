@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/state/assignment"
+	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/streams"
 )
 
@@ -18,7 +18,7 @@ import (
 // assignment gives it. What it has not committed of a group, the next owner repeats.
 func (w *worker) follow(ctx context.Context, r assignment.Assignment) error {
 	self, in := r.Find(w.member.self.ID)
-	share := keyed.Assignment{Index: self.Index, Parallelism: r.Parallelism(), KeyGroups: w.p.Spec.KeyGroups, Groups: self.Groups}
+	share := handler.Assignment{Index: self.Index, Parallelism: r.Parallelism(), KeyGroups: w.p.Spec.KeyGroups, Groups: self.Groups}
 	same := share.Index == w.share.Index && share.Parallelism == w.share.Parallelism && slices.Equal(share.Groups, w.share.Groups)
 	if w.assignment = r; same && len(w.owned) == len(share.Groups) {
 		return nil

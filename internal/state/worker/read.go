@@ -12,7 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/keyed"
 )
 
 // State yields every key's committed state, sorted by key. Like the other
@@ -35,7 +34,7 @@ func StateOf(ctx context.Context, p *control.Pipeline, key string) (engine.Entry
 	if err != nil {
 		return engine.Entry{}, false, err
 	}
-	scheme := engine.ConfigOf(&p.Spec, keyed.Definition{}).Scheme
+	scheme := engine.ConfigOf(&p.Spec).Scheme
 	parsed, index, err := keying.Parse(key, scheme)
 	if err != nil {
 		return engine.Entry{}, false, &spec.Error{Err: err}
@@ -76,7 +75,7 @@ func newReader(p *control.Pipeline) (*engine.Engine, error) {
 	if !p.Spec.HasKeyed() {
 		return nil, spec.Errorf("pipeline %s keeps no state: it has neither --aggregate nor --handler", p.Spec.Name)
 	}
-	return engine.NewReader(engine.ConfigOf(&p.Spec, keyed.Definition{}))
+	return engine.NewReader(engine.ConfigOf(&p.Spec))
 }
 
 func load(ctx context.Context, p *control.Pipeline, e *engine.Engine, indexes []int) ([]*engine.Group, error) {

@@ -24,6 +24,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/assignment"
 	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/partition"
 )
@@ -112,7 +113,9 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline) error {
 }
 
 func (s *Service) run(ctx context.Context, p *control.Pipeline) error {
-	e, err := engine.New(engine.ConfigOf(&p.Spec, s.handler(p.Spec.Handler)))
+	config := engine.ConfigOf(&p.Spec)
+	config.Handler = handler.Ref(s.handler(p.Spec.Handler))
+	e, err := engine.New(config)
 	if err != nil {
 		return &MismatchError{p.Spec.Name, err}
 	}

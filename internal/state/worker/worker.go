@@ -13,8 +13,8 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/assignment"
 	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/streams"
 )
 
@@ -34,7 +34,7 @@ type worker struct {
 	background    sync.WaitGroup
 
 	assignment assignment.Assignment
-	share      keyed.Assignment
+	share      handler.Assignment
 	groups     []*group // by number; nil where another worker's
 	owned      []*group // ascending
 	unreported bool

@@ -240,24 +240,37 @@ func (alarm) HandleTimer(c *keyed.Context, _ *counter, _ string) error {
 
 func TestTimersSurviveARestartAndWaitForTheBacklog(t *testing.T) {
 	bothWays(t, spec.Spec{Handler: "alarm", KeyGroups: 1}, func(r *rig) {
-		const after = 2 * time.Second
-		handler, subject := keyed.Define("alarm", alarm{after}), r.p.In().Group(0)
-		pr := r.startWith("w", handler)
-		set := time.Now()
-		r.publish(subject, `{"k":"rings"}`, `{"k":"cancelled"}`)
-		r.wait()
-		pr.stop()
-		r.publish(subject, `{"k":"cancelled","cancel":true}`)
-		inTime := time.Since(set) < after // on a very slow machine both are right to ring
-		time.Sleep(after)
-
-		r.startWith("w", handler)
+		// The cancelling record must be stored before the timer is due, which a slow machine can miss.
+		for after := time.Second; !cancelsInTime(r, after); after *= 4 {
+			if after > time.Minute {
+				r.Fatalf("a worker takes more than %s to start, commit and stop", after)
+			}
+			r = rigOn(r.T, natstest.Start(r.T), r.spec)
+		}
 		r.await("a timer fires", func(p control.Progress) bool { return p.Outputs > 0 })
 		r.finish()
-		if out := r.messages(r.p.Out()); inTime && (len(out) != 1 || string(out[0].Data) != `"rings"`) {
+		if out := r.messages(r.p.Out()); len(out) != 1 || string(out[0].Data) != `"rings"` {
 			r.Errorf("the outputs are %+v", out)
 		}
 	})
+}
+
+// cancelsInTime has one worker set two timers, and another start when both are
+// due and the record that cancels one is in its backlog.
+func cancelsInTime(r *rig, after time.Duration) bool {
+	handler, subject := keyed.Define("alarm", alarm{after}), r.p.In().Group(0)
+	pr := r.startWith("w", handler)
+	set := time.Now()
+	r.publish(subject, `{"k":"rings"}`, `{"k":"cancelled"}`)
+	r.wait()
+	pr.stop()
+	r.publish(subject, `{"k":"cancelled","cancel":true}`)
+	if time.Since(set) >= after {
+		return false
+	}
+	time.Sleep(after)
+	r.startWith("w", handler)
+	return true
 }
 
 func TestNothingGrowsWithHistory(t *testing.T) {
