@@ -29,7 +29,8 @@ var floors = []floor{
 		"internal/files/finalizer", "internal/files/writer", "internal/ingest", "internal/state/shuffle", "internal/state/worker", "publisher",
 	}},
 	{name: "control", packages: []string{"internal/files/table", "internal/files/target", "internal/pipeline", "internal/state/wire"}},
-	{name: "adapters", apart: true, packages: []string{"objstore", "streams"}},
+	{name: "public streams", packages: []string{"streams"}},
+	{name: "adapters", apart: true, packages: []string{"objstore", "internal/streams"}},
 	{name: "rules", packages: []string{
 		"event", "keyed", "partition", "internal/files", "internal/ingest/input", "internal/pipeline/deadletter", "internal/pipeline/spec", "internal/record", "internal/state",
 	}},

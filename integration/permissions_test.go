@@ -17,8 +17,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/proctest"
-	"github.com/millrace/millrace/streams"
 )
 
 // guardedNATS is a server with the users of docs/security.md.

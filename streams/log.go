@@ -2,104 +2,56 @@ package streams
 
 import (
 	"context"
-	"errors"
-	"fmt"
+
+	core "github.com/millrace/millrace/internal/streams"
 )
 
-// Log is a fenced log: a subject to which one owner at a time appends entries
-// of any size, each with the position that the owner has reached.
+// ErrFenced means that another owner has taken over. An append that returned it
+// may still have landed before the takeover.
+var ErrFenced = core.ErrFenced
+
+// Position is a place in a source: the sequence Seq of a message, and the Index
+// of a record within it. A log's owner gives it its meaning.
+type Position = core.Position
+
+// Entry is one complete append to a [Log].
+type Entry struct {
+	Position Position
+	// Snapshot is set if the entry stands for everything before it.
+	Snapshot bool
+	Data     []byte
+}
+
+// Log is a fenced log: a subject to which one owner at a time appends entries of
+// any size. Its stream must have no limits that remove messages.
 //
-// After any error from Append or Snapshot, Claim and Replay again. A Log is not
-// safe for concurrent use.
-type Log struct {
-	fence   *Fence
-	head    frame // of the last message
-	claimed bool
-}
+// After any error from Append or Snapshot, drop what is held in memory, and
+// Claim and Replay again. A Log is not safe for concurrent use.
+type Log struct{ core *core.Log }
 
-// Log returns the log on the subject, unclaimed.
-func (s *Stream) Log(subject string) *Log { return &Log{fence: s.Fence(subject)} }
+// Log returns the log on one of the stream's subjects, unclaimed.
+func (s *Stream) Log(subject string) *Log { return &Log{s.core.Log(subject)} }
 
-// Position returns that of the last complete entry which this Log knows of.
-func (l *Log) Position() Position { return l.head.Position }
-
-// Seq returns the sequence of the last message which this Log knows of.
-func (l *Log) Seq() uint64 { return l.fence.last }
-
-// Peek reads the log's position without claiming it, and gives up any claim.
-func (l *Log) Peek(ctx context.Context) (Position, error) {
-	l.claimed, l.head = false, frame{}
-	last, err := l.fence.Sync(ctx)
-	if err == nil && last != nil {
-		l.head, err = readFrame(l.fence.stream.name, last)
-	}
-	return l.head.Position, err
-}
-
-// Claim takes the log over and returns its position. From then on the former
-// owner's appends fail, so a Replay after it sees all that will ever count.
+// Claim takes the log over and returns the position of its last entry. From then
+// on the former owner's appends fail, so a Replay after it sees all that will
+// ever count. The owner's name is only for people who look at the stream.
 func (l *Log) Claim(ctx context.Context, owner string) (Position, error) {
-	for {
-		position, err := l.Peek(ctx)
-		if err != nil {
-			return Position{}, err
-		}
-		l.claimed, l.head.Owner = true, owner
-		if err = l.append(ctx, kindClaim, position, nil); !errors.Is(err, ErrFenced) {
-			return position, err
-		}
-	}
+	return l.core.Claim(ctx, owner)
 }
 
-// Append adds an entry, which counts once its last message has landed.
+// Replay calls apply with each entry from the last snapshot on. It needs no
+// claim. Without one the owner may take a snapshot meanwhile, so apply must let
+// a snapshot replace all before it.
+func (l *Log) Replay(ctx context.Context, apply func(Entry) error) error {
+	return l.core.Replay(ctx, func(e core.Entry) error { return apply(Entry{e.Position, e.Snapshot, e.Data}) })
+}
+
+// Append adds an entry, whole or not at all, and at most once.
 func (l *Log) Append(ctx context.Context, position Position, data []byte) error {
-	return l.append(ctx, kindData, position, data)
+	return l.core.Append(ctx, position, data)
 }
 
 // Snapshot adds an entry that stands for all before it, and purges those.
 func (l *Log) Snapshot(ctx context.Context, position Position, data []byte) error {
-	if err := l.append(ctx, kindSnapshot, position, data); err != nil {
-		return err
-	}
-	return l.compact(ctx)
-}
-
-func (l *Log) compact(ctx context.Context) error {
-	return l.fence.stream.Purge(ctx, l.fence.subject, l.head.Base)
-}
-
-func (l *Log) append(ctx context.Context, kind string, position Position, data []byte) error {
-	if !l.claimed {
-		return fmt.Errorf("appending to %s without a claim: %w", l.fence.subject, ErrFenced)
-	}
-	size := l.fence.stream.MaxData()
-	f := l.head
-	f.Counter++
-	f.Kind, f.Parts = kind, max(1, (len(data)+size-1)/size)
-	var first uint64
-	for f.Part = 0; f.Part < f.Parts; f.Part++ {
-		f.Prev = l.fence.last
-		if f.Part == f.Parts-1 {
-			if f.Position = position; kind == kindSnapshot {
-				f.Base = first
-			}
-		}
-		m, err := f.message(data[f.Part*size : min(len(data), (f.Part+1)*size)])
-		if err != nil {
-			return err
-		}
-		seq, err := l.fence.Append(ctx, m)
-		if err != nil {
-			l.claimed = false
-			return err
-		}
-		if f.Part == 0 {
-			first = seq
-		}
-		if f.Base == 0 {
-			f.Base = seq
-		}
-		l.head = f
-	}
-	return nil
+	return l.core.Snapshot(ctx, position, data)
 }

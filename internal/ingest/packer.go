@@ -6,7 +6,7 @@ import (
 	"github.com/millrace/millrace/internal/ingest/input"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // queued is how many messages may wait between reading and publishing.

@@ -3,7 +3,7 @@ package ingest
 import (
 	"fmt"
 
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 const (

@@ -19,10 +19,10 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/partition"
-	"github.com/millrace/millrace/streams"
 )
 
 // stored is a record as a stage gets it.

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/guard"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 func (a *app) auditCommand() *cobra.Command {
@@ -75,17 +75,12 @@ func auditStream(ctx context.Context, stream *streams.Stream, subjects []string,
 		return nil
 	}
 	// What the stream's limits remove meanwhile needs no audit.
-	reader := stream.Read(ctx, streams.Range{To: info.State.LastSeq, Subjects: subjects, OnGap: func(*streams.GapError) {}})
-	defer reader.Close()
-	for {
-		batch, err := reader.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+	what := streams.Range{To: info.State.LastSeq, Subjects: subjects, OnGap: func(*streams.GapError) {}}
+	for m, err := range stream.Messages(ctx, what) {
+		if err != nil {
 			return err
 		}
-		for i := range batch.Messages {
-			audit.Add((*record.Message)(&batch.Messages[i]))
-		}
+		audit.Add((*record.Message)(m))
 	}
+	return nil
 }

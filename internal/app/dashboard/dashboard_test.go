@@ -16,9 +16,9 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/natstest"
-	"github.com/millrace/millrace/streams"
 )
 
 func request(handler http.Handler, method, url string) *httptest.ResponseRecorder {

@@ -17,8 +17,8 @@ import (
 	"github.com/millrace/millrace/internal/app/service"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/natstest"
-	"github.com/millrace/millrace/streams"
 )
 
 // secret is in every password and token here, right or wrong.

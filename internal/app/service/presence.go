@@ -16,7 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // mostTroubles and troubleLength keep what a process announces within one message.

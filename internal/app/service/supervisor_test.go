@@ -14,9 +14,9 @@ import (
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/natstest"
-	"github.com/millrace/millrace/streams"
 )
 
 // rig is a supervisor of one role, whose loop fails as it is told to or else waits.

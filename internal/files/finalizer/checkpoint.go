@@ -8,8 +8,8 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/streams"
 )
 
 const lostRemedy = "restore NATS, or create the pipeline again with a new target"

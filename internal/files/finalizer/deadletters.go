@@ -11,8 +11,8 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/streams"
 )
 
 // keepDeadLetters gives a winner's dead-letter files their final names at once:

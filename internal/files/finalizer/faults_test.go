@@ -8,10 +8,10 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/streams"
 )
 
 func writes(op faults.Op) bool {

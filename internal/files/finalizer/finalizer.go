@@ -27,8 +27,8 @@ import (
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/objstore"
-	"github.com/millrace/millrace/streams"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // checkpointBytes is the size of the FileResults after which a continuous

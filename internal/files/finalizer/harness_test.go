@@ -19,12 +19,12 @@ import (
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/objstore"
 	"github.com/millrace/millrace/objstore/dir"
-	"github.com/millrace/millrace/streams"
 )
 
 // noon is 2026-01-01T12:00:00Z.

@@ -16,7 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // bundleUploads is how many temp objects of one bundle are put at once.

@@ -23,11 +23,11 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/objstore/dir"
-	"github.com/millrace/millrace/streams"
 )
 
 func TestSeveralWritersWriteEveryRecordOnceInOrder(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/natstest"
-	"github.com/millrace/millrace/streams"
 )
 
 func check(t *testing.T, err error) {

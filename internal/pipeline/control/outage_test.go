@@ -10,9 +10,9 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/natstest"
-	"github.com/millrace/millrace/streams"
 )
 
 func TestLeasesWorkAfterALoneServerRestarts(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // Progress is what a stage's leader reports, after it has made it durable.

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // version is that of State and of Progress.

@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 const (

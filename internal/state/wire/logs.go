@@ -2,13 +2,11 @@ package wire
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // GroupsAtOnce is how many groups' logs are written at once.
@@ -81,30 +79,24 @@ func (r *DeadLetterReader) Read(ctx context.Context, yield func([]deadletter.Let
 	if err != nil || info.State.LastSeq <= r.through {
 		return err
 	}
-	reader := r.dead.Read(ctx, streams.Range{From: max(r.through+1, info.State.FirstSeq), To: info.State.LastSeq})
-	defer reader.Close()
-	for {
-		batch, err := reader.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+	for m, err := range r.dead.Messages(ctx, streams.Range{From: max(r.through+1, info.State.FirstSeq), To: info.State.LastSeq}) {
+		if err != nil {
 			return err
 		}
-		for i := range batch.Messages {
-			entry, complete, err := r.entries.Add(&batch.Messages[i])
-			if err != nil {
-				return err
-			}
-			if r.through = batch.Messages[i].Seq; !complete {
-				continue
-			}
-			letters, err := decodeDeadLetters(entry.Data)
-			if err != nil {
-				return Damaged(r.dead, entry, err)
-			}
-			if !yield(letters) {
-				return nil
-			}
+		entry, complete, err := r.entries.Add(m)
+		if err != nil {
+			return err
+		}
+		if r.through = m.Seq; !complete {
+			continue
+		}
+		letters, err := decodeDeadLetters(entry.Data)
+		if err != nil {
+			return Damaged(r.dead, entry, err)
+		}
+		if !yield(letters) {
+			return nil
 		}
 	}
+	return nil
 }

@@ -2,13 +2,11 @@ package wire
 
 import (
 	"context"
-	"errors"
-	"io"
 	"slices"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // furthestBack bounds the search for dead letters behind the claims that a
@@ -32,32 +30,26 @@ func RecentDeadLetters(ctx context.Context, p *control.Pipeline, n int) (letters
 }
 
 func lastLetters(ctx context.Context, dead control.Channel, from, to uint64, n int) (letters []deadletter.Letter, err error) {
-	reader, entries := dead.Read(ctx, streams.Range{From: from, To: to}), dead.Assembler()
-	defer reader.Close()
+	entries := dead.Assembler()
 	begun := map[string]bool{}
-	for {
-		batch, err := reader.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return letters, nil
-		} else if err != nil {
+	for m, err := range dead.Messages(ctx, streams.Range{From: from, To: to}) {
+		if err != nil {
 			return nil, err
 		}
-		for i := range batch.Messages {
-			m := &batch.Messages[i]
-			entry, complete, err := entries.Add(m)
-			if err != nil && begun[m.Subject] {
-				return nil, err
-			}
-			// The range may start in the middle of a log's entry.
-			if begun[m.Subject] = err == nil; !complete {
-				continue
-			}
-			more, err := decodeDeadLetters(entry.Data)
-			if err != nil {
-				return nil, Damaged(dead, entry, err)
-			}
-			letters = append(letters, more...)
-			letters = slices.Clone(letters[max(len(letters)-n, 0):])
+		entry, complete, err := entries.Add(m)
+		if err != nil && begun[m.Subject] {
+			return nil, err
 		}
+		// The range may start in the middle of a log's entry.
+		if begun[m.Subject] = err == nil; !complete {
+			continue
+		}
+		more, err := decodeDeadLetters(entry.Data)
+		if err != nil {
+			return nil, Damaged(dead, entry, err)
+		}
+		letters = append(letters, more...)
+		letters = slices.Clone(letters[max(len(letters)-n, 0):])
 	}
+	return letters, nil
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/wire"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
-	"github.com/millrace/millrace/streams"
 )
 
 func TestRecentDeadLettersAreFoundBehindClaimsAndAcrossParts(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/millrace/millrace/internal/state/varint"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 const commitVersion = 1

@@ -22,11 +22,11 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/shuffle"
 	"github.com/millrace/millrace/internal/state/worker"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/partition"
-	"github.com/millrace/millrace/streams"
 )
 
 // A rig is a pipeline keyed by "k" on a real server.

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // strayGroup judges the messages whose subject names no group.

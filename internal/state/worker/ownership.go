@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/state/assignment"
 	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/streams"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // follow gives up and takes over groups until the worker has those that the

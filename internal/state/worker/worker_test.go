@@ -14,9 +14,9 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/state/worker"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/keyed"
-	"github.com/millrace/millrace/streams"
 )
 
 func TestAggregatesAndDeadLetters(t *testing.T) {

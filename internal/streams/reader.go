@@ -3,8 +3,10 @@ package streams
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 	"sync/atomic"
 	"time"
@@ -74,6 +76,28 @@ func (s *Stream) Read(ctx context.Context, what Range) *Reader {
 		}
 	}()
 	return r
+}
+
+// Messages returns a range's messages one by one. An error is its last element.
+func (s *Stream) Messages(ctx context.Context, what Range) iter.Seq2[*Message, error] {
+	return func(yield func(*Message, error) bool) {
+		reader := s.Read(ctx, what)
+		defer reader.Close()
+		for {
+			batch, err := reader.Next(ctx)
+			if err != nil {
+				if !errors.Is(err, io.EOF) {
+					yield(nil, err)
+				}
+				return
+			}
+			for i := range batch.Messages {
+				if !yield(&batch.Messages[i], nil) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Next blocks for the next batch, and returns io.EOF after the range's last.

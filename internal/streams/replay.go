@@ -2,9 +2,7 @@ package streams
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 )
@@ -77,38 +75,32 @@ func (s *Stream) replay(ctx context.Context, chains map[string]*chain, apply fun
 	if err != nil {
 		return err
 	}
-	reader, entries := s.Read(ctx, what), s.Assembler()
-	defer reader.Close()
-	for {
-		batch, err := reader.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+	entries := s.Assembler()
+	for m, err := range s.Messages(ctx, what) {
+		if err != nil {
 			return err
 		}
-		for i := range batch.Messages {
-			m := &batch.Messages[i]
-			c := chains[m.Subject]
-			if c == nil || m.Seq < c.head.Base || m.Seq > c.fence.last {
-				continue
-			}
-			f, err := readFrame(s.name, m)
-			if err != nil {
-				return err
-			}
-			if m.Seq != c.head.Base && (c.read == 0 || f.Prev != c.read) {
-				continue
-			}
-			c.read = m.Seq
-			entry, complete, err := entries.add(m, f)
-			if complete {
-				err = apply(c.index, entry)
-			}
-			if err != nil {
-				return err
-			}
+		c := chains[m.Subject]
+		if c == nil || m.Seq < c.head.Base || m.Seq > c.fence.last {
+			continue
+		}
+		f, err := readFrame(s.name, m)
+		if err != nil {
+			return err
+		}
+		if m.Seq != c.head.Base && (c.read == 0 || f.Prev != c.read) {
+			continue
+		}
+		c.read = m.Seq
+		entry, complete, err := entries.add(m, f)
+		if complete {
+			err = apply(c.index, entry)
+		}
+		if err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // span returns a range that holds all of the chains.

@@ -1,5 +1,7 @@
-// Package streams holds what Millrace builds on JetStream: the fenced log, an
-// ordered reader that notices loss, a work queue and leases.
+// Package streams holds what Millrace builds on JetStream: the fence, the fenced
+// log and its atomic batches, an ordered reader that notices loss, a work queue
+// and leases. It knows no pipeline. The package of this name at the module's top
+// is the part of it that other programs may rely on.
 //
 // Correctness never rests on a clock, an ack or the duplicate window. Every
 // append names the message that it follows, and every read that decides
