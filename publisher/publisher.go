@@ -23,6 +23,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -40,7 +41,7 @@ var (
 type Publisher struct {
 	js       jetstream.JetStream
 	pipeline *control.Pipeline
-	in       control.Channel
+	in       layout.Channel
 	// safeFor is how long after its first try a pack can be sent again: half of the stream's
 	// duplicate window, which leaves the other half for a try to be under way.
 	safeFor time.Duration

@@ -54,9 +54,9 @@ func start(t *testing.T, skipShuffle bool) (*control.Pipeline, *Publisher, *loss
 
 // stored returns the records on each subject, and the number of messages.
 func stored(t *testing.T, p *control.Pipeline) (records map[string][]string, messages int) {
-	last, err := p.SourceLast(t.Context())
+	last, err := p.Source.Last(t.Context())
 	must(t, err)
-	reader := p.ReadSource(t.Context(), 1, last)
+	reader := p.Source.Read(t.Context(), 1, last)
 	defer reader.Close()
 	for records = map[string][]string{}; ; {
 		batch, err := reader.Next(t.Context())
@@ -159,7 +159,7 @@ func TestAClosedPipelineAndItsNamesakeTakeNothing(t *testing.T) {
 	must(t, pipeline.Delete(t.Context()))
 	namesake := controltest.Create(t, js, spec.Spec{Key: "k", Aggregate: "count", SkipShuffle: true})
 	closed(batch.Send(t.Context()))
-	if last, err := namesake.SourceLast(t.Context()); err != nil || last != 0 {
+	if last, err := namesake.Source.Last(t.Context()); err != nil || last != 0 {
 		t.Errorf("the namesake has %d messages, %v", last, err)
 	}
 }

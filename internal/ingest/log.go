@@ -115,7 +115,7 @@ func (l *inputLog) store(ctx context.Context, m message) (err error) {
 	out := streams.Message{Subject: l.pipeline.Inputs().Subject(l.file.id, strconv.Itoa(m.group)), Header: m.header, Data: m.data}
 	out.Header[positionHeader] = []string{m.to.header(l.file.reading)}
 	if len(out.Data) > 0 && len(out.Data)+headerSize(out.Header) > l.maxData {
-		if out, err = l.pipeline.PutBlob(ctx, l.file.id, m.first, out); err != nil {
+		if out, err = l.pipeline.Source.PutBlob(ctx, l.file.id, m.first, out); err != nil {
 			return err
 		}
 	}

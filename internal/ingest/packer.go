@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/millrace/millrace/internal/ingest/input"
-	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -83,7 +83,7 @@ func (p *packer) flush() {
 	pack := &p.packs[p.turn]
 	m := streams.Message{Header: pack.Header(), Data: pack.Bytes()}
 	// Here, so that it overlaps the wait for the last pack's ack.
-	p.compressed[p.turn] = control.Compress(&m, p.compressed[p.turn])
+	p.compressed[p.turn] = source.Compress(&m, p.compressed[p.turn])
 	p.emit(m.Header, m.Data, p.at.advance(p.count))
 	p.turn, p.count = (p.turn+1)%len(p.packs), 0
 	p.packs[p.turn].Reset()

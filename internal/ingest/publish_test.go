@@ -35,14 +35,14 @@ type stored struct {
 
 func source(t *testing.T, p *control.Pipeline) (records []stored) {
 	t.Helper()
-	last, err := p.SourceLast(t.Context())
+	last, err := p.Source.Last(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	if last == 0 {
 		return nil
 	}
-	reader := p.ReadSource(t.Context(), 1, last)
+	reader := p.Source.Read(t.Context(), 1, last)
 	defer reader.Close()
 	for {
 		batch, err := reader.Next(t.Context())
@@ -52,7 +52,7 @@ func source(t *testing.T, p *control.Pipeline) (records []stored) {
 			t.Fatal(err)
 		}
 		for _, m := range batch.Messages {
-			group, _ := p.GroupOf(m.Subject)
+			group, _ := p.Source.GroupOf(m.Subject)
 			for r := range record.Split((*record.Message)(&m)) {
 				_, line := r.Place()
 				records = append(records, stored{m.Seq, group, line, string(r.Data), r.Rejected != ""})

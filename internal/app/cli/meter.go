@@ -85,7 +85,7 @@ func (m *meter) read(ctx context.Context) (reading, error) {
 	if m.p == nil {
 		return r, nil
 	}
-	last, err := m.p.SourceLast(ctx)
+	last, err := m.p.Source.Last(ctx)
 	if err != nil {
 		return r, err
 	}

@@ -82,7 +82,7 @@ func (r *run) findEarlier(ctx context.Context) (e earlier, err error) {
 	e.pipeline, err = r.registry.Get(ctx, r.spec.Name)
 	if err == nil {
 		if _, e.done, err = e.pipeline.Reached(ctx); err == nil && !e.done {
-			e.holdsEvents, err = e.pipeline.HoldsEvents(ctx)
+			e.holdsEvents, err = e.pipeline.Source.HoldsEvents(ctx)
 		}
 	} else if errors.Is(err, control.ErrNotFound) {
 		err = nil

@@ -120,7 +120,7 @@ func (r *run) run(ctx context.Context, paths []string) (err error) {
 		}
 	}
 	if p != nil && p.Spec.Batch {
-		if err := p.DropInput(ctx); err != nil {
+		if err := p.Source.DropInput(ctx); err != nil {
 			return err
 		}
 	}

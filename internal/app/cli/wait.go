@@ -49,7 +49,7 @@ func catchUp(ctx context.Context, p *control.Pipeline) error {
 	if p.State().Phase != control.Open || p.Spec.External {
 		return await(ctx, p, untilDone)
 	}
-	last, err := p.SourceLast(ctx)
+	last, err := p.Source.Last(ctx)
 	if err != nil {
 		return err
 	}

@@ -210,7 +210,7 @@ func (s *Supervisor) runOnce(ctx context.Context, p *control.Pipeline, role Role
 		return false, err
 	}
 	if progress.Done {
-		return true, p.TrimSource(ctx)
+		return true, p.Source.Trim(ctx)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -124,7 +124,7 @@ func gather(ctx context.Context, p *control.Pipeline) facts {
 	if len(f.stages) > 0 {
 		// Last of all, so that it is not before anything that was read above.
 		var err error
-		f.last, err = p.SourceLast(ctx)
+		f.last, err = p.Source.Last(ctx)
 		f.err = cmp.Or(f.err, err)
 		for i := range f.stages {
 			f.stages[i].read = f.stages[i].read && err == nil
@@ -134,7 +134,7 @@ func gather(ctx context.Context, p *control.Pipeline) facts {
 }
 
 func (s *stageFacts) findOldest(ctx context.Context, p *control.Pipeline, state control.State) error {
-	oldest, err := p.OldestAfter(ctx, s.progress.Through)
+	oldest, err := p.Source.OldestAfter(ctx, s.progress.Through)
 	if err != nil || oldest == nil {
 		return err
 	}

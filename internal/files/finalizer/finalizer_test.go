@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/natstest"
@@ -235,7 +236,7 @@ func TestIdlePipelineWritesNothingAndNothingGrows(t *testing.T) {
 	}
 	r.await("the empty bundles", func(p control.Progress) bool { return p.Bundles == r.bundles })
 	same(t, "writes while idle", written.Load(), 0)
-	for _, c := range []control.Channel{r.p.Results(), r.p.Cuts(), r.p.Meta()} {
+	for _, c := range []layout.Channel{r.p.Results(), r.p.Cuts(), r.p.Meta()} {
 		info, err := c.Info(r.ctx)
 		must(t, err)
 		if info.State.Msgs >= idle*3/4 {

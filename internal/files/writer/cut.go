@@ -43,7 +43,7 @@ type cutter struct {
 // cut appends bundles to the queue until the last one stands there.
 func (r *run) cut(ctx context.Context) error {
 	fence := r.p.Cuts().Fence(r.p.Cuts().Subject())
-	c := &cutter{spec: &r.p.Spec, probe: r.p.ProbeSource, grewAt: time.Now()}
+	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, grewAt: time.Now()}
 	for {
 		m, err := fence.Sync(ctx)
 		if err != nil {
@@ -70,7 +70,7 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 		last := state.Last
 		var err error
 		if !state.Ended() {
-			if last, err = r.p.SourceLast(ctx); err != nil {
+			if last, err = r.p.Source.Last(ctx); err != nil {
 				return err
 			}
 		}

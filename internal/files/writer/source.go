@@ -21,7 +21,7 @@ func (r *run) read(ctx context.Context, source commit.Range, visit func(*record.
 	if source.Empty() {
 		return nil
 	}
-	reader := r.p.ReadSource(ctx, source.First, source.Last)
+	reader := r.p.Source.Read(ctx, source.First, source.Last)
 	defer reader.Close()
 	var current record.Record
 	for through := uint64(0); through < source.Last; {

@@ -16,6 +16,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
@@ -31,7 +33,7 @@ func check(t *testing.T, err error) {
 
 func both() spec.Spec { return spec.Spec{Name: "p", To: "/target", Key: "k", Handler: "h"} }
 
-func publish(t *testing.T, c control.Channel, subject string, bodies ...string) {
+func publish(t *testing.T, c layout.Channel, subject string, bodies ...string) {
 	t.Helper()
 	for _, body := range bodies {
 		_, err := c.Publish(t.Context(), streams.Message{Subject: subject, Data: []byte(body)})
@@ -40,7 +42,7 @@ func publish(t *testing.T, c control.Channel, subject string, bodies ...string) 
 }
 
 func readSource(t *testing.T, p *control.Pipeline, from uint64) (bodies []string, err error) {
-	reader := p.ReadSource(t.Context(), from, 0)
+	reader := p.Source.Read(t.Context(), from, 0)
 	defer reader.Close()
 	for {
 		batch, err := reader.Next(t.Context())
@@ -179,7 +181,7 @@ func TestTheSourceIsTrimmedBehindTheSlowerStage(t *testing.T) {
 	publish(t, p.In(), "millrace.p.in", "1")
 	publish(t, p.In(), "millrace.p.in.custom", "2")
 	large := bytes.Repeat([]byte("3"), 3<<20)
-	pointer, err := p.PutBlob(t.Context(), "file", 0, streams.Message{Subject: p.Inputs().Subject("file", "0"), Data: large})
+	pointer, err := p.Source.PutBlob(t.Context(), "file", 0, streams.Message{Subject: p.Inputs().Subject("file", "0"), Data: large})
 	check(t, err)
 	_, err = p.In().Publish(t.Context(), pointer)
 	check(t, err)
@@ -200,11 +202,11 @@ func TestTheSourceIsTrimmedBehindTheSlowerStage(t *testing.T) {
 	}
 
 	check(t, p.Report(t.Context(), control.Keyed, control.Progress{Through: 5, Done: true}))
-	source, err := p.In().Subjects(t.Context(), p.Inputs().Subject(">"))
+	left, err := p.In().Subjects(t.Context(), p.Inputs().Subject(">"))
 	check(t, err)
 	blobs, err := p.Meta().Info(t.Context())
-	if check(t, err); source[pointer.Subject] != 1 || blobs.State.Msgs != 0 {
-		t.Fatalf("left: %v, and %d pieces", source, blobs.State.Msgs)
+	if check(t, err); left[pointer.Subject] != 1 || blobs.State.Msgs != 0 {
+		t.Fatalf("left: %v, and %d pieces", left, blobs.State.Msgs)
 	}
 }
 
@@ -250,7 +252,7 @@ func TestGroupOf(t *testing.T) {
 		"millrace.p.in.0": 0, "millrace.p.in.127": 127, p.Inputs().Subject("file", "9"): 9,
 		"millrace.p.in": -1, "millrace.p.in.128": -1, "millrace.p.in.07": -1, "millrace.p.in.+7": -1, "millrace.p.in.-1": -1, "millrace.p.in.x.7": -1,
 	} {
-		if got, ok := p.GroupOf(subject); ok != (want >= 0) || ok && got != want {
+		if got, ok := p.Source.GroupOf(subject); ok != (want >= 0) || ok && got != want {
 			t.Errorf("%s is in group %d, %v", subject, got, ok)
 		}
 	}
@@ -284,17 +286,17 @@ func TestCompressedPacksAreReadAsTheyWere(t *testing.T) {
 	var header map[string][]string
 	for range want {
 		m := streams.Message{Subject: subject, Header: map[string][]string{}, Data: []byte(pack)}
-		if control.Compress(&m, nil); len(m.Data) >= len(pack)/2 {
+		if source.Compress(&m, nil); len(m.Data) >= len(pack)/2 {
 			t.Fatalf("%d bytes became %d", len(pack), len(m.Data))
 		}
 		store(m)
 		header = m.Header
 	}
-	if _, size, err := p.ProbeSource(t.Context(), 1); size != len(pack) || err != nil {
+	if _, size, err := p.Source.Probe(t.Context(), 1); size != len(pack) || err != nil {
 		t.Errorf("probed %d bytes, %v", size, err)
 	}
 	store(streams.Message{Subject: p.In().Subject(), Header: header, Data: []byte("a client's")})
-	reader := p.ReadSource(t.Context(), 1, 8)
+	reader := p.Source.Read(t.Context(), 1, 8)
 	defer reader.Close()
 	var got []string
 	for len(got) < 8 {

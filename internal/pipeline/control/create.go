@@ -11,6 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -46,7 +48,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	if err := d.Spec.Normalize(); err != nil {
 		return nil, err
 	}
-	source, err := r.inspectSource(ctx, d.Spec)
+	origin, err := r.inspectSource(ctx, d.Spec)
 	if err != nil {
 		return nil, err
 	}
@@ -55,13 +57,13 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	}
 	fresh := State{
 		ID: strings.ToLower(rand.Text()[:12]), Spec: d.Spec, Revision: 1, Created: time.Now().UTC(),
-		Phase: Creating, Source: source, Columns: d.Spec.Columns, Inputs: d.Inputs,
+		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs,
 	}
 	if fresh.Columns == "" {
 		fresh.Columns = d.Columns
 	}
 	if d.Spec.OwnsSource() {
-		fresh.Source = Source{Stream: r.handle(fresh).In().Name(), First: 1}
+		fresh.Source = source.Origin{Stream: r.handle(fresh).In().Name(), First: 1}
 	}
 	for {
 		state, err := r.change(ctx, d.Spec.Name, func(s *State) error {
@@ -108,7 +110,7 @@ func (r *Registry) FinishCreate(ctx context.Context, name, id string) (*Pipeline
 // may have put the ID in a target already.
 func (p *Pipeline) finishCreate(ctx context.Context, prepare func(*Pipeline) error, resumed bool) error {
 	var creating errgroup.Group
-	for _, config := range p.streamConfigs() {
+	for _, config := range p.StreamConfigs(&p.Spec) {
 		creating.Go(func() error { return p.registry.createStream(ctx, config) })
 	}
 	err := creating.Wait()
@@ -154,8 +156,8 @@ func (r *Registry) ensureShared(ctx context.Context, replicas int) error {
 		return spec.Errorf("--replicas %d needs a NATS cluster, and this server is alone", replicas)
 	}
 	for _, config := range []jetstream.StreamConfig{
-		{Name: registryStream, Subjects: []string{specSubject("*"), "millrace.*.progress.>"}},
-		{Name: leaseStream, Subjects: []string{"millrace.*.lease.>"}, MaxAge: streams.LeaseTTL, Storage: jetstream.MemoryStorage},
+		{Name: layout.Registry, Subjects: []string{layout.SpecSubject("*"), "millrace.*.progress.>"}},
+		{Name: layout.Leases, Subjects: []string{"millrace.*.lease.>"}, MaxAge: streams.LeaseTTL, Storage: jetstream.MemoryStorage},
 	} {
 		config.MaxMsgsPerSubject, config.Replicas = 1, replicas
 		info, err := streams.Bind(r.js, config.Name).Info(ctx)
@@ -183,73 +185,23 @@ func (r *Registry) updateStream(ctx context.Context, config jetstream.StreamConf
 	})
 }
 
-// inspectSource checks that a source which is not the pipeline's own can be
-// read without changing it and without missing messages.
-func (r *Registry) inspectSource(ctx context.Context, s spec.Spec) (Source, error) {
+// inspectSource finds and checks a source that is not the pipeline's own.
+func (r *Registry) inspectSource(ctx context.Context, s spec.Spec) (source.Origin, error) {
 	name, expired := s.Stream, uint64(0)
 	if s.From != "" {
 		upstream, err := r.Get(ctx, s.From)
 		if errors.Is(err, ErrNotFound) {
-			return Source{}, spec.Errorf("--from %s: there is no such pipeline; create it first", s.From)
+			return source.Origin{}, spec.Errorf("--from %s: there is no such pipeline; create it first", s.From)
 		} else if err != nil {
-			return Source{}, err
+			return source.Origin{}, err
 		}
 		if upstream.Spec.Handler == "" {
-			return Source{}, spec.Errorf("--from %s: only a pipeline with a --handler has outputs", s.From)
+			return source.Origin{}, spec.Errorf("--from %s: only a pipeline with a --handler has outputs", s.From)
 		}
 		name, expired = upstream.Out().Name(), upstream.State().Expired
 	}
 	if name == "" {
-		return Source{}, nil
+		return source.Origin{}, nil
 	}
-	info, err := streams.Bind(r.js, name).Info(ctx)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return Source{}, spec.Errorf("--stream %s: there is no such stream; `nats stream ls` lists them", name)
-	} else if err != nil {
-		return Source{}, err
-	}
-	switch c := info.Config; {
-	case c.Retention != jetstream.LimitsPolicy:
-		return Source{}, spec.Errorf("stream %s has %s retention, so reading would consume it; source it into a stream with limits retention, and read that", name, c.Retention)
-	case !s.AllowGaps && (c.MaxMsgsPerSubject > 0 || c.AllowMsgTTL || c.AllowRollup):
-		return Source{}, spec.Errorf("stream %s deletes in the middle (per-subject limits, message TTLs or rollups), where no reader can notice; accept that with --allow-gaps", name)
-	}
-	if err := checkSubjects(s.Subjects, info.Config); err != nil {
-		return Source{}, err
-	}
-	return Source{Stream: name, Created: info.Created, First: max(info.State.FirstSeq, expired+1)}, nil
-}
-
-// checkSubjects refuses filters that the server would, and ones that can match nothing.
-func checkSubjects(filters []string, c jetstream.StreamConfig) error {
-	storedAsSent := c.SubjectTransform == nil && c.Mirror == nil && len(c.Sources) == 0
-	for i, filter := range filters {
-		for _, other := range filters[:i] {
-			if overlap(filter, other) {
-				return spec.Errorf("--subjects %s and %s overlap: give each message one filter", other, filter)
-			}
-		}
-		taken := !storedAsSent
-		for _, subject := range c.Subjects {
-			taken = taken || overlap(filter, subject)
-		}
-		if !taken {
-			return spec.Errorf("--subjects %s matches nothing in stream %s, which takes %s", filter, c.Name, strings.Join(c.Subjects, ", "))
-		}
-	}
-	return nil
-}
-
-// overlap reports whether some subject matches both filters.
-func overlap(a, b string) bool {
-	as, bs := strings.Split(a, "."), strings.Split(b, ".")
-	for i := range min(len(as), len(bs)) {
-		if as[i] == ">" || bs[i] == ">" {
-			return true
-		}
-		if as[i] != bs[i] && as[i] != "*" && bs[i] != "*" {
-			return false
-		}
-	}
-	return len(as) == len(bs)
+	return source.Inspect(ctx, r.js, &s, name, expired)
 }

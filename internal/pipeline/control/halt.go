@@ -45,9 +45,9 @@ func HaltReason(err error) (reason string, halts bool) {
 
 // Halt stops the pipeline, unless it has been halted or updated since this
 // handle was made: a process that slept cannot undo an operator's update.
-func (p *Pipeline) Halt(ctx context.Context, role, reason string) error {
-	return p.change(ctx, func(s *State) error {
-		if s.Revision == p.Revision && s.Halt == nil {
+func (l *lifecycle) Halt(ctx context.Context, role, reason string) error {
+	return l.state.change(ctx, func(s *State) error {
+		if s.Revision == l.revision && s.Halt == nil {
 			s.Halt = &Halt{Reason: reason, Role: role, Revision: s.Revision, Time: time.Now().UTC()}
 		}
 		return nil

@@ -55,7 +55,7 @@ func TestAMalformedHeaderInTheSourceIsNoDamage(t *testing.T) {
 	_, err = fmt.Fprintf(conn, "CONNECT {\"headers\":true}\r\nHPUB millrace.p.in %d %d\r\n%s{}\r\n", len(header), len(header)+2, header)
 	check(t, err)
 	natstest.Eventually(t, "the message", func() bool {
-		seq, _, err := p.ProbeSource(t.Context(), 1)
+		seq, _, err := p.Source.Probe(t.Context(), 1)
 		check(t, err)
 		return seq == 1
 	})

@@ -3,11 +3,11 @@ package control
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
@@ -17,14 +17,22 @@ type Pipeline struct {
 	ID       string
 	Spec     spec.Spec
 	Revision int
-	Source   Source
+	Source   *source.Source
 
-	registry *Registry
-	trimmed  atomic.Uint64
+	layout.Layout // the names of its streams and subjects
+	*cell         // its stored state
+	*reports      // its stages' progress
+	*lifecycle    // its halt, end and deletion
 }
 
 func (r *Registry) handle(s State) *Pipeline {
-	return &Pipeline{ID: s.ID, Spec: s.Spec, Revision: s.Revision, Source: s.Source, registry: r}
+	p := &Pipeline{ID: s.ID, Spec: s.Spec, Revision: s.Revision}
+	p.Layout = layout.New(r.js, r.Leases(), s.Spec.Name, s.ID)
+	p.cell = &cell{r, s.Spec.Name, s.ID}
+	p.Source = source.New(r.js, s.Source, &p.Spec, p.Layout, p)
+	p.reports = &reports{p.cell, p.ProgressLog(), p.Stages(), p.Source}
+	p.lifecycle = &lifecycle{p.cell, &p.Spec, s.Revision, p.Layout, p.Source}
+	return p
 }
 
 // Registry returns the registry that the handle came from.
@@ -45,44 +53,6 @@ func (p *Pipeline) Stages() []Stage {
 	return stages
 }
 
-// State returns the latest state that this process knows, at no cost.
-func (p *Pipeline) State() State {
-	p.registry.mu.Lock()
-	defer p.registry.mu.Unlock()
-	if state := p.registry.known[p.Spec.Name].state; state.ID == p.ID || state.unreadable != nil {
-		return state
-	}
-	return State{Phase: Deleted}
-}
-
-// Changed returns a channel that is closed when State next changes. Take it
-// before reading State, or a change between the two is missed.
-func (p *Pipeline) Changed() <-chan struct{} {
-	p.registry.mu.Lock()
-	defer p.registry.mu.Unlock()
-	return p.registry.known[p.Spec.Name].changed
-}
-
-// Refresh reads the state from the leader. A deleted pipeline's is Gone.
-func (p *Pipeline) Refresh(ctx context.Context) (State, error) {
-	state, err := p.registry.change(ctx, p.Spec.Name, func(*State) error { return nil })
-	if state.ID != p.ID {
-		state = State{Phase: Deleted}
-	}
-	return state, err
-}
-
-// change edits this pipeline's state, and never a namesake's.
-func (p *Pipeline) change(ctx context.Context, edit func(*State) error) error {
-	_, err := p.registry.change(ctx, p.Spec.Name, func(s *State) error {
-		if s.ID != p.ID || s.Gone() {
-			return fmt.Errorf("%w: %s was deleted", ErrNotFound, p.Spec.Name)
-		}
-		return edit(s)
-	})
-	return err
-}
-
 // SetColumns stores inferred columns unless some are stored, and returns those that stand.
 func (p *Pipeline) SetColumns(ctx context.Context, inferred string) (columns string, err error) {
 	err = p.change(ctx, func(s *State) error {
@@ -101,28 +71,4 @@ func (p *Pipeline) Flush(ctx context.Context, seq uint64) error {
 		}
 		return nil
 	})
-}
-
-// Update applies edit to the spec, of which only tunable settings may change,
-// and clears any halt. It returns the pipeline at its new revision.
-func (p *Pipeline) Update(ctx context.Context, edit func(*spec.Spec) error) (updated *Pipeline, err error) {
-	err = p.change(ctx, func(s *State) error {
-		next := s.Spec
-		if err := edit(&next); err != nil {
-			return err
-		}
-		if err := next.Normalize(); err != nil {
-			return err
-		}
-		for _, d := range spec.Diff(s.Spec, next) {
-			if !spec.Tunable(d.Name) {
-				return spec.Errorf("pipeline %s: %s, and that is fixed for good; create a new pipeline for it", p.Spec.Name, d)
-			}
-		}
-		s.Spec, s.Halt = next, nil
-		s.Revision++
-		updated = p.registry.handle(*s)
-		return nil
-	})
-	return updated, err
 }

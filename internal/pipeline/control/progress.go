@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/streams"
 )
 
@@ -54,9 +56,17 @@ type Worker struct {
 	Retrying string `json:"retrying,omitempty"`
 }
 
+// reports stores and reads the progress of a pipeline's stages.
+type reports struct {
+	state  *cell
+	log    layout.Channel
+	stages []Stage
+	source *source.Source
+}
+
 // Progress returns the stage's last report, which is zero before the first.
-func (p *Pipeline) Progress(ctx context.Context, stage Stage) (Progress, error) {
-	m, err := p.progress().Last(ctx, p.progress().Subject(string(stage)))
+func (r *reports) Progress(ctx context.Context, stage Stage) (Progress, error) {
+	m, err := r.log.Last(ctx, r.log.Subject(string(stage)))
 	if err != nil {
 		return Progress{}, err
 	}
@@ -74,10 +84,10 @@ func decodeProgress(m *streams.Message) (progress Progress, err error) {
 // behind the slower stage. A report that is behind the stored one, as that of a
 // leader who slept would be, changes nothing. Each call is a synced write: make
 // it when something has changed, a few times a second at most.
-func (p *Pipeline) Report(ctx context.Context, stage Stage, next Progress) error {
+func (r *reports) Report(ctx context.Context, stage Stage, next Progress) error {
 	next.V, next.Time = version, time.Now().UTC()
 	var err error
-	fence := p.progress().Fence(p.progress().Subject(string(stage)))
+	fence := r.log.Fence(r.log.Subject(string(stage)))
 	for err = streams.ErrFenced; errors.Is(err, streams.ErrFenced); {
 		var m *streams.Message
 		var stored Progress
@@ -88,8 +98,8 @@ func (p *Pipeline) Report(ctx context.Context, stage Stage, next Progress) error
 			return err
 		}
 		behind := next.Through < stored.Through || next.Commits < stored.Commits || next.Bundles < stored.Bundles
-		if !stored.Done && !behind && !p.State().Gone() {
-			next.Throughput = stored.Throughput.after(next.Records-stored.Records, p.State().Created, next.Time)
+		if !stored.Done && !behind && !r.state.State().Gone() {
+			next.Throughput = stored.Throughput.after(next.Records-stored.Records, r.state.State().Created, next.Time)
 			var data []byte
 			if data, err = json.Marshal(next); err == nil {
 				_, err = fence.Append(ctx, streams.Message{Data: data})
@@ -99,14 +109,14 @@ func (p *Pipeline) Report(ctx context.Context, stage Stage, next Progress) error
 	if err != nil {
 		return err
 	}
-	return p.TrimSource(ctx)
+	return r.source.Trim(ctx)
 }
 
 // Reached returns the source sequence that every stage has passed, and whether
 // all are done.
-func (p *Pipeline) Reached(ctx context.Context) (through uint64, done bool, err error) {
-	for i, stage := range p.Stages() {
-		progress, err := p.Progress(ctx, stage)
+func (r *reports) Reached(ctx context.Context) (through uint64, done bool, err error) {
+	for i, stage := range r.stages {
+		progress, err := r.Progress(ctx, stage)
 		if err != nil {
 			return 0, false, err
 		}
@@ -119,6 +129,6 @@ func (p *Pipeline) Reached(ctx context.Context) (through uint64, done bool, err 
 }
 
 // WatchProgress calls hint, until stop, when a stage may have reported.
-func (p *Pipeline) WatchProgress(hint func()) (stop func(), err error) {
-	return p.progress().Watch(p.progress().Subject("*"), func(string, []byte) { hint() })
+func (r *reports) WatchProgress(hint func()) (stop func(), err error) {
+	return r.log.Watch(r.log.Subject("*"), func(string, []byte) { hint() })
 }

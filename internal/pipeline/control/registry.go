@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -47,9 +48,9 @@ type known struct {
 
 // NewRegistry starts following the stored pipelines, until Close.
 func NewRegistry(js jetstream.JetStream) (*Registry, error) {
-	r := &Registry{js: js, stream: streams.Bind(js, registryStream), known: map[string]*known{}, changed: make(chan struct{})}
+	r := &Registry{js: js, stream: streams.Bind(js, layout.Registry), known: map[string]*known{}, changed: make(chan struct{})}
 	hint := make(chan struct{}, 1)
-	stopHints, err := r.stream.Watch(specSubject("*"), func(string, []byte) {
+	stopHints, err := r.stream.Watch(layout.SpecSubject("*"), func(string, []byte) {
 		select {
 		case hint <- struct{}{}:
 		default:
@@ -84,7 +85,7 @@ func (r *Registry) JetStream() jetstream.JetStream { return r.js }
 
 // Leases returns the stream that holds every lease.
 func (r *Registry) Leases() *streams.Stream {
-	return streams.BindLeases(r.js, leaseStream, func(ctx context.Context) error {
+	return streams.BindLeases(r.js, layout.Leases, func(ctx context.Context) error {
 		info, err := r.stream.Info(ctx)
 		if err != nil {
 			return err
@@ -145,7 +146,7 @@ func (r *Registry) poll(ctx context.Context) error {
 		r.mu.Unlock()
 	}
 	for {
-		m, err := r.stream.Next(ctx, specSubject("*"), r.polled+1)
+		m, err := r.stream.Next(ctx, layout.SpecSubject("*"), r.polled+1)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			return nil // no pipeline has been created yet
 		} else if err != nil || m == nil {
@@ -175,7 +176,7 @@ func (r *Registry) learn(name string, state State, seq uint64) {
 // change applies edit to the stored state, by compare-and-set, and returns the
 // result. It may call edit again on a state that has the edit already.
 func (r *Registry) change(ctx context.Context, name string, edit func(*State) error) (State, error) {
-	fence := r.stream.Fence(specSubject(name))
+	fence := r.stream.Fence(layout.SpecSubject(name))
 	for {
 		m, err := fence.Sync(ctx)
 		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {

@@ -1,5 +1,5 @@
 // Package control keeps what every process must agree on: each pipeline's spec
-// and phase, its streams and subjects, its halt, and its stages' progress.
+// and phase, its halt, and its stages' progress.
 //
 // A pipeline is one stored State, changed only by compare-and-set. Its random
 // ID is in every stream name and internal subject, so nothing that is left of
@@ -13,6 +13,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -47,13 +49,13 @@ var ErrNotFound = errors.New("no such pipeline")
 
 // State is all that is stored about a pipeline.
 type State struct {
-	V        int       `json:"v"`
-	ID       string    `json:"id"`
-	Spec     spec.Spec `json:"spec"`
-	Revision int       `json:"revision"`
-	Created  time.Time `json:"created"`
-	Phase    Phase     `json:"phase"`
-	Source   Source    `json:"source"`
+	V        int           `json:"v"`
+	ID       string        `json:"id"`
+	Spec     spec.Spec     `json:"spec"`
+	Revision int           `json:"revision"`
+	Created  time.Time     `json:"created"`
+	Phase    Phase         `json:"phase"`
+	Source   source.Origin `json:"source"`
 
 	// Last is the source's last sequence, once the pipeline has Ended.
 	Last uint64 `json:"last,omitempty"`
@@ -71,13 +73,6 @@ type State struct {
 
 	// unreadable is why the stored state could not be decoded.
 	unreadable error
-}
-
-// Source is the stream that a pipeline reads, as it was at create.
-type Source struct {
-	Stream  string    `json:"stream,omitempty"`
-	Created time.Time `json:"created,omitzero"` // unless it is the pipeline's own
-	First   uint64    `json:"first,omitempty"`  // the first sequence to read
 }
 
 // Ended reports whether the source is complete: Last and Bundles are final.
@@ -100,7 +95,7 @@ func decodeState(name string, m *streams.Message) State {
 }
 
 func decode[T State | Progress](m *streams.Message, into *T, v *int) error {
-	damage := &streams.DamageError{Stream: registryStream, Subject: m.Subject, Seq: m.Seq}
+	damage := &streams.DamageError{Stream: layout.Registry, Subject: m.Subject, Seq: m.Seq}
 	switch err := json.Unmarshal(m.Data, into); {
 	case *v > version:
 		damage.Detail = fmt.Sprintf("it has version %d, and this build reads up to %d; upgrade Millrace", *v, version)

@@ -1,11 +1,8 @@
 package control
 
 import (
-	"context"
 	"math"
 	"time"
-
-	"github.com/millrace/millrace/internal/streams"
 )
 
 const (
@@ -47,23 +44,4 @@ func (tp Throughput) At(now time.Time) float64 {
 		return 0
 	}
 	return tp.Rate
-}
-
-// OldestAfter returns the pipeline's first source message after a sequence, or
-// nil. A large record's data is not loaded.
-func (p *Pipeline) OldestAfter(ctx context.Context, seq uint64) (oldest *streams.Message, err error) {
-	filters := p.Spec.Subjects
-	if len(filters) == 0 {
-		filters = []string{">"}
-	}
-	for _, filter := range filters {
-		m, err := p.source().Next(ctx, filter, max(seq+1, p.Source.First))
-		if err != nil {
-			return nil, err
-		}
-		if m != nil && (oldest == nil || m.Seq < oldest.Seq) {
-			oldest = m
-		}
-	}
-	return oldest, nil
 }

@@ -86,7 +86,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 	defer feeding.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	reader, batches := s.p.ReadSource(ctx, s.read+1, 0), make(chan wire.Input)
+	reader, batches := s.p.Source.Read(ctx, s.read+1, 0), make(chan wire.Input)
 	feeding.Go(func() {
 		defer reader.Close()
 		wire.Feed(ctx, reader.Next, batches)

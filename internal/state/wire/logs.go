@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/streams"
 )
 
@@ -20,14 +21,14 @@ func WorkerLease(p *control.Pipeline, id string) string { return p.Leases().Subj
 func Checkpoint(p *control.Pipeline) string { return p.Meta().Subject("shuffle") }
 
 // Damaged is the halt for an entry whose data cannot be used.
-func Damaged(c control.Channel, e streams.Entry, err error) error {
+func Damaged(c layout.Channel, e streams.Entry, err error) error {
 	return &streams.DamageError{Stream: c.Name(), Subject: e.Subject, Seq: e.Seq, Detail: err.Error()}
 }
 
 // StillOwns returns streams.ErrFenced if anyone has appended to the log on the
 // subject since its owner last did. An owner asks before it halts the pipeline
 // over something that a successor's progress would also explain.
-func StillOwns(ctx context.Context, c control.Channel, subject string, log *streams.Log) error {
+func StillOwns(ctx context.Context, c layout.Channel, subject string, log *streams.Log) error {
 	last, err := c.Last(ctx, subject)
 	if err == nil && last != nil && last.Seq > log.Seq() {
 		return fmt.Errorf("%s: %w", subject, streams.ErrFenced)
@@ -62,7 +63,7 @@ func Feed(ctx context.Context, next func(context.Context) (streams.Batch, error)
 // A DeadLetterReader reads all the keyed stage's dead-letter logs, in the order
 // in which their entries were stored.
 type DeadLetterReader struct {
-	dead    control.Channel
+	dead    layout.Channel
 	entries *streams.Assembler
 	through uint64
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/streams"
 )
 
@@ -29,7 +30,7 @@ func RecentDeadLetters(ctx context.Context, p *control.Pipeline, n int) (letters
 	}
 }
 
-func lastLetters(ctx context.Context, dead control.Channel, from, to uint64, n int) (letters []deadletter.Letter, err error) {
+func lastLetters(ctx context.Context, dead layout.Channel, from, to uint64, n int) (letters []deadletter.Letter, err error) {
 	entries := dead.Assembler()
 	begun := map[string]bool{}
 	for m, err := range dead.Messages(ctx, streams.Range{From: from, To: to}) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -178,7 +179,7 @@ func (l *changelog) relayDeadLetters(ctx context.Context, c *commit) error {
 
 // atOdds is the error for a log that does not fit the last commit. Unless a
 // successor has gone ahead, one of the two streams has lost writes.
-func (l *changelog) atOdds(ctx context.Context, c control.Channel, what string, relayed, committed uint64) error {
+func (l *changelog) atOdds(ctx context.Context, c layout.Channel, what string, relayed, committed uint64) error {
 	loser := c.Name()
 	if relayed > committed {
 		loser = l.p.States().Name()

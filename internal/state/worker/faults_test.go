@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace/millrace/event"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/worker"
 	"github.com/millrace/millrace/internal/streams"
@@ -68,7 +69,7 @@ func TestWorkersJoinStopAndDieWhileEventsArrive(t *testing.T) {
 // round, between a commit and its relay, or within a relay.
 func TestACrashAtAnAppend(t *testing.T) {
 	t.Parallel()
-	for name, channel := range map[string]func(*control.Pipeline) control.Channel{
+	for name, channel := range map[string]func(*control.Pipeline) layout.Channel{
 		"shuffle": (*control.Pipeline).Shuffle, "state": (*control.Pipeline).States,
 		"out": (*control.Pipeline).Out, "dead": (*control.Pipeline).Dead,
 	} {

@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/event"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/shuffle"
@@ -169,7 +170,7 @@ func (r *rig) await(what string, condition func(control.Progress) bool) (progres
 // wait does what the wait command does to an open pipeline.
 func (r *rig) wait() control.Progress {
 	r.Helper()
-	last, err := r.p.SourceLast(r.Context())
+	last, err := r.p.Source.Last(r.Context())
 	r.must(err)
 	r.must(r.p.Flush(r.Context(), last))
 	return r.await("the source is in committed state", func(p control.Progress) bool { return p.Through >= last })
@@ -204,7 +205,7 @@ func (r *rig) deadLetters() (letters []deadletter.Letter) {
 	return letters
 }
 
-func (r *rig) messages(c control.Channel) (all []streams.Message) {
+func (r *rig) messages(c layout.Channel) (all []streams.Message) {
 	info, err := c.Info(r.Context())
 	if r.must(err); info.State.Msgs == 0 {
 		return nil

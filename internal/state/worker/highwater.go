@@ -23,7 +23,7 @@ type highWater struct {
 
 func findHighWater(ctx context.Context, p *control.Pipeline) highWater {
 	h := highWater{time: time.Now(), final: p.State().Ended()}
-	if h.seq, h.err = p.SourceLast(ctx); h.err == nil && !p.Spec.SkipShuffle {
+	if h.seq, h.err = p.Source.Last(ctx); h.err == nil && !p.Spec.SkipShuffle {
 		h.seq, h.err = awaitShuffle(ctx, p, h.seq)
 	}
 	return h

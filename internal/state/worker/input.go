@@ -71,7 +71,7 @@ func (w *worker) read(ctx context.Context, groups []int) reader {
 		if groups[0] == strayGroup {
 			groups = nil
 		}
-		return w.p.ReadSource(ctx, w.through+1, 0, groups...)
+		return w.p.Source.Read(ctx, w.through+1, 0, groups...)
 	}
 	shuffle, what := w.p.Shuffle(), streams.Range{From: w.through + 1}
 	if len(groups) < w.p.Spec.KeyGroups {
@@ -118,7 +118,7 @@ func (w *worker) wants(group int, seq uint64) *group {
 }
 
 func (w *worker) takeMessage(m *streams.Message) error {
-	group, named := w.p.GroupOf(m.Subject)
+	group, named := w.p.Source.GroupOf(m.Subject)
 	arrived := group
 	if !named {
 		group, arrived = strayGroup, guard.NoGroup

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/event"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/state/worker"
@@ -168,7 +169,7 @@ func TestRecordsLargerThanAMessage(t *testing.T) {
 	pad := strings.Repeat("x", 3<<20)
 	lines := []string{`{"k":"a","n":1,"pad":"` + pad + `"}`, `{"k":"a","n":7,"pad":"` + pad + `"}`, `{"pad":"` + pad + `"}`}
 	for i, line := range lines {
-		m, err := r.p.PutBlob(t.Context(), "file", int64(i), streams.Message{Subject: r.p.Inputs().Subject("file", "0"), Data: []byte(line)})
+		m, err := r.p.Source.PutBlob(t.Context(), "file", int64(i), streams.Message{Subject: r.p.Inputs().Subject("file", "0"), Data: []byte(line)})
 		r.must(err)
 		_, err = r.p.Inputs().Publish(t.Context(), m)
 		r.must(err)
@@ -289,7 +290,7 @@ func TestNothingGrowsWithHistory(t *testing.T) {
 		r.want["a"]++
 		r.wait()
 	}
-	for c, most := range map[control.Channel]uint64{r.p.Shuffle(): 3 * wire.ShuffleSweep, r.p.States(): 5 * size} {
+	for c, most := range map[layout.Channel]uint64{r.p.Shuffle(): 3 * wire.ShuffleSweep, r.p.States(): 5 * size} {
 		natstest.Eventually(t, c.Name()+" is trimmed", func() bool {
 			info, err := c.Info(t.Context())
 			return err == nil && info.State.Bytes < most && info.State.NumSubjects == 8

@@ -88,7 +88,7 @@ func (w *world) pipeline(name string) *control.Pipeline {
 
 // catchUp is `millrace wait` on a pipeline that may not have ended.
 func (w *world) catchUp(ctx context.Context, p *control.Pipeline) error {
-	last, err := p.SourceLast(ctx)
+	last, err := p.Source.Last(ctx)
 	if err == nil {
 		err = p.Flush(ctx, last)
 	}

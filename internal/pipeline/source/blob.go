@@ -1,4 +1,4 @@
-package control
+package source
 
 import (
 	"context"
@@ -18,8 +18,8 @@ const blobHeader = "Millrace-Blob"
 // PutBlob stores the data of m, a message of the given input that is too large
 // for NATS, and returns the message to append in its place. Record is the index
 // of its first record in the input. Readers of the source get m back whole.
-func (p *Pipeline) PutBlob(ctx context.Context, input string, record int64, m streams.Message) (streams.Message, error) {
-	blobs := p.blobs()
+func (s *Source) PutBlob(ctx context.Context, input string, record int64, m streams.Message) (streams.Message, error) {
+	blobs := s.layout.Blobs()
 	// A piece is named by its offset, so a repeat stores the same bytes again.
 	name := blobs.Subject(input, strconv.FormatInt(record, 10), strconv.Itoa(len(m.Data)))
 	offset := 0
@@ -35,25 +35,25 @@ func (p *Pipeline) PutBlob(ctx context.Context, input string, record int64, m st
 }
 
 // blobOf returns what m stands for. The header means nothing on a user's message.
-func (p *Pipeline) blobOf(m *streams.Message) (name string, size int) {
+func (s *Source) blobOf(m *streams.Message) (name string, size int) {
 	name, digits, ok := strings.Cut(m.Get(blobHeader), " ")
-	if !ok || !strings.HasPrefix(m.Subject, p.Inputs().Prefix) {
+	if !ok || !strings.HasPrefix(m.Subject, s.layout.Inputs().Prefix) {
 		return "", 0
 	}
 	size, _ = strconv.Atoi(digits)
 	return name, size
 }
 
-func (p *Pipeline) loadBlob(ctx context.Context, m *streams.Message) error {
-	name, size := p.blobOf(m)
+func (s *Source) loadBlob(ctx context.Context, m *streams.Message) error {
+	name, size := s.blobOf(m)
 	var data []byte
 	for len(data) < size {
-		piece, err := p.blobs().Last(ctx, name+"."+strconv.Itoa(len(data)))
+		piece, err := s.layout.Blobs().Last(ctx, name+"."+strconv.Itoa(len(data)))
 		if err != nil {
 			return err
 		}
 		if piece == nil || len(piece.Data) == 0 {
-			return &streams.GapError{Stream: p.Source.Stream, First: m.Seq, Last: m.Seq}
+			return &streams.GapError{Stream: s.Stream, First: m.Seq, Last: m.Seq}
 		}
 		data = append(slices.Grow(data, size-len(data)), piece.Data...)
 	}

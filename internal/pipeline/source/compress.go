@@ -1,4 +1,4 @@
-package control
+package source
 
 import (
 	"strings"
@@ -32,15 +32,15 @@ func Compress(m *streams.Message, scratch []byte) []byte {
 }
 
 // compressed reports whether Compress changed m. The header means nothing on a user's message.
-func (p *Pipeline) compressed(m *streams.Message) bool {
-	return m.Get(compressedHeader) != "" && strings.HasPrefix(m.Subject, p.Inputs().Prefix)
+func (s *Source) compressed(m *streams.Message) bool {
+	return m.Get(compressedHeader) != "" && strings.HasPrefix(m.Subject, s.layout.Inputs().Prefix)
 }
 
-func (p *Pipeline) expand(m *streams.Message) error {
-	if !p.compressed(m) {
+func (s *Source) expand(m *streams.Message) error {
+	if !s.compressed(m) {
 		return nil
 	}
-	damage := &streams.DamageError{Stream: p.Source.Stream, Subject: m.Subject, Seq: m.Seq}
+	damage := &streams.DamageError{Stream: s.Stream, Subject: m.Subject, Seq: m.Seq}
 	if how := m.Get(compressedHeader); how != compression {
 		damage.Detail = "it is compressed with " + how + "; upgrade Millrace"
 		return damage
@@ -58,11 +58,11 @@ func (p *Pipeline) expand(m *streams.Message) error {
 
 // sizeOf is the size of m's data as a reader of the source gets it, but for a
 // large record, which counts as it is stored.
-func (p *Pipeline) sizeOf(m *streams.Message) (size int) {
+func (s *Source) sizeOf(m *streams.Message) (size int) {
 	switch {
 	case len(m.Data) == 0:
-		_, size = p.blobOf(m)
-	case p.compressed(m):
+		_, size = s.blobOf(m)
+	case s.compressed(m):
 		size, _ = s2.DecodedLen(m.Data) // its reader reports any damage
 	default:
 		size = len(m.Data)

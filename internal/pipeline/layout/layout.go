@@ -1,0 +1,141 @@
+// Package layout names a pipeline's streams and subjects.
+//
+// The pipeline's random ID is in every stream name and internal subject, so
+// nothing that is left of a deleted pipeline can touch its namesake.
+package layout
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
+)
+
+// Two streams serve all pipelines. Each keeps one message a subject.
+const (
+	Registry = "MILLRACE"        // specs and progress
+	Leases   = "MILLRACE_LEASES" // leases
+)
+
+// SpecSubject holds the named pipeline's state.
+func SpecSubject(name string) string { return "millrace." + name + ".spec" }
+
+// Channel is one of a pipeline's streams, and the start of its subjects.
+type Channel struct {
+	*streams.Stream
+	Prefix string
+}
+
+// Subject returns the channel's subject with these further tokens.
+func (c Channel) Subject(tokens ...string) string {
+	return strings.Join(append([]string{c.Prefix}, tokens...), ".")
+}
+
+// Group returns the channel's subject for a key group.
+func (c Channel) Group(group int) string { return c.Subject(strconv.Itoa(group)) }
+
+// Layout names one pipeline's streams and subjects.
+type Layout struct {
+	js       jetstream.JetStream
+	leases   *streams.Stream
+	name, id string
+}
+
+// New returns the layout of the pipeline with this name and ID.
+func New(js jetstream.JetStream, leases *streams.Stream, name, id string) Layout {
+	return Layout{js, leases, name, id}
+}
+
+func (l Layout) streamName(kind string) string {
+	return "MILLRACE_" + l.name + "_" + l.id + "_" + strings.ToUpper(kind)
+}
+
+// public is a channel whose subjects users know.
+func (l Layout) public(kind string) Channel {
+	return Channel{streams.Bind(l.js, l.streamName(kind)), "millrace." + l.name + "." + kind}
+}
+
+// internal is a channel, in the stream named by home, whose subjects hold the ID.
+func (l Layout) internal(home, kind string) Channel {
+	return Channel{streams.Bind(l.js, l.streamName(home)), "millrace." + l.name + "." + kind + "." + l.id}
+}
+
+// In takes events from any client, on Subject() and below it.
+func (l Layout) In() Channel { return l.public("in") }
+
+// Inputs takes published files, in the same stream as In. An input's subjects
+// are Subject(HASH, GROUP), with group 0 unless the pipeline skips the shuffle;
+// its fence is Subject(HASH, "*"), and its last message has no data.
+func (l Layout) Inputs() Channel { return l.internal("in", "input") }
+
+// Cuts holds the bundles on Subject(), in a stream of their own.
+func (l Layout) Cuts() Channel { return l.internal("cuts", "cuts") }
+
+// Results holds the FileResults on Subject(TOKEN), in a stream of their own.
+func (l Layout) Results() Channel { return l.public("results") }
+
+// Committed holds the committed events on Subject(), in a stream of their own.
+func (l Layout) Committed() Channel { return l.public("committed") }
+
+// Meta holds a stage's own logs, such as Subject("checkpoint") and
+// Subject("roster"). The stream is shared: purge it by subject only.
+func (l Layout) Meta() Channel { return l.internal("meta", "meta") }
+
+// Shuffle holds the shuffle's logs on Group(G), in a stream of their own.
+func (l Layout) Shuffle() Channel { return l.internal("shuffle", "shuffle") }
+
+// States holds each key group's commits on Group(G), in a stream of their own.
+func (l Layout) States() Channel { return l.internal("state", "state") }
+
+// Out holds what handlers emit on Group(G), in a stream of its own.
+func (l Layout) Out() Channel { return l.public("out") }
+
+// Dead holds the keyed stage's dead letters on Group(G), in a stream of their own.
+func (l Layout) Dead() Channel { return l.internal("dead", "dead") }
+
+// Leases holds the pipeline's leases below Subject().
+func (l Layout) Leases() Channel {
+	return Channel{l.leases, "millrace." + l.name + ".lease." + l.id}
+}
+
+// Blobs holds the pieces of records that are too large for a message.
+func (l Layout) Blobs() Channel { return l.internal("meta", "blob") }
+
+// EndSubject is the only subject that the own stream has once the pipeline ends.
+func (l Layout) EndSubject() string { return l.internal("in", "end").Subject() }
+
+// ProgressLog holds each stage's last report on Subject(STAGE).
+func (l Layout) ProgressLog() Channel {
+	return Channel{streams.Bind(l.js, Registry), "millrace." + l.name + ".progress." + l.id}
+}
+
+// StreamConfigs describes the pipeline's streams. None has a limit: Millrace
+// trims them itself, and a full server refuses messages rather than drop any.
+func (l Layout) StreamConfigs(s *spec.Spec) []jetstream.StreamConfig {
+	var configs []jetstream.StreamConfig
+	add := func(when bool, c Channel, subjects ...string) {
+		if when {
+			configs = append(configs, jetstream.StreamConfig{
+				Name: c.Name(), Subjects: subjects, Replicas: s.Replicas,
+				Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew,
+				// A round of the keyed stage appends to many groups' logs at once.
+				AllowAtomicPublish: slices.Contains([]string{l.Shuffle().Prefix, l.States().Prefix, l.Out().Prefix}, c.Prefix),
+			})
+		}
+	}
+	files, keyed := s.HasFiles(), s.HasKeyed()
+	add(s.OwnsSource(), l.In(), l.In().Subject(), l.In().Subject(">"), l.Inputs().Subject(">"))
+	add(true, l.Meta(), l.Meta().Subject(">"), l.Blobs().Subject(">"))
+	add(files && !s.External, l.Cuts(), l.Cuts().Subject())
+	add(files, l.Results(), l.Results().Subject(">"))
+	add(files, l.Committed(), l.Committed().Subject())
+	add(keyed && !s.SkipShuffle, l.Shuffle(), l.Shuffle().Subject("*"))
+	add(keyed, l.States(), l.States().Subject("*"))
+	add(keyed, l.Out(), l.Out().Subject("*"))
+	add(keyed, l.Dead(), l.Dead().Subject("*"))
+	return configs
+}

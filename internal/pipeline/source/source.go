@@ -1,0 +1,52 @@
+// Package source reads the stream that feeds a pipeline, and closes and trims
+// it if it is the pipeline's own.
+//
+// A stream that is not the pipeline's own is never changed. A message that is
+// missing is an error, never skipped in silence.
+package source
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
+)
+
+// Origin is what a pipeline's state holds about its source.
+type Origin struct {
+	Stream  string    `json:"stream,omitempty"`
+	Created time.Time `json:"created,omitzero"` // unless it is the pipeline's own
+	First   uint64    `json:"first,omitempty"`  // the first sequence to read
+}
+
+// Pipeline is what a source needs to know of the pipeline that reads it.
+type Pipeline interface {
+	// EndsAt returns the source's last sequence, once that is final.
+	EndsAt() (last uint64, ended bool)
+	// Changed returns a channel that is closed when the stored state next changes.
+	Changed() <-chan struct{}
+	// Reached returns the sequence that every stage has passed, and whether all are done.
+	Reached(context.Context) (through uint64, done bool, err error)
+}
+
+// Source is one pipeline's source. It is safe for concurrent use.
+type Source struct {
+	Origin
+
+	js       jetstream.JetStream
+	stream   *streams.Stream
+	spec     *spec.Spec
+	layout   layout.Layout
+	pipeline Pipeline
+	trimmed  atomic.Uint64
+}
+
+// New returns the source of a pipeline.
+func New(js jetstream.JetStream, origin Origin, s *spec.Spec, l layout.Layout, p Pipeline) *Source {
+	return &Source{Origin: origin, js: js, stream: streams.Bind(js, origin.Stream), spec: s, layout: l, pipeline: p}
+}
