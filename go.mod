@@ -30,7 +30,10 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require go.uber.org/goleak v1.3.0 // indirect
+require (
+	github.com/bmatcuk/doublestar/v4 v4.10.7
+	go.uber.org/goleak v1.3.0 // indirect
+)
 
 require (
 	github.com/andybalholm/brotli v1.3.0 // indirect

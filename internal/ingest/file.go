@@ -14,7 +14,8 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/ingest/input"
 	"github.com/millrace/millrace/internal/record"
@@ -52,35 +53,25 @@ type file struct {
 
 func (f *file) failed(err error) error { return fmt.Errorf("input %s: %w", f.name, err) }
 
-// openAll opens regular files a few at a time, and returns the error of the first
-// that has one. A pipe may block for ever, so it is opened once those before it are.
+// openAll opens files a few at a time, and returns the error of the first that has
+// one. A pipe may block for ever, so it is opened once those before it are.
 func openAll(ctx context.Context, files []*file, stdin io.Reader, opt Options) error {
-	for len(files) > 0 {
-		n := 1
-		for n < min(len(files), runtime.GOMAXPROCS(0), filesAtOnce) && files[n].regular() {
-			n++
+	var opening errgroup.Group
+	opening.SetLimit(min(runtime.GOMAXPROCS(0), filesAtOnce))
+	errs := make([]error, len(files))
+	for i, f := range files {
+		if info, err := os.Stat(f.name); (f.name == stdinPath || err != nil || !info.Mode().IsRegular()) && opening.Wait() != nil {
+			break
 		}
-		errs := make([]error, n)
-		var opening sync.WaitGroup
-		for i, f := range files[:n] {
-			opening.Go(func() {
-				if err := f.open(ctx, stdin, opt); err != nil {
-					errs[i] = f.failed(err)
-				}
-			})
-		}
-		opening.Wait()
-		if err := cmp.Or(errs...); err != nil {
-			return err
-		}
-		files = files[n:]
+		opening.Go(func() error {
+			if err := f.open(ctx, stdin, opt); err != nil {
+				errs[i] = f.failed(err)
+			}
+			return errs[i]
+		})
 	}
-	return nil
-}
-
-func (f *file) regular() bool {
-	info, err := os.Stat(f.name)
-	return f.name != stdinPath && err == nil && info.Mode().IsRegular()
+	_ = opening.Wait() // errs has the errors in the order of the files.
+	return cmp.Or(errs...)
 }
 
 func (f *file) open(ctx context.Context, stdin io.Reader, opt Options) error {

@@ -65,13 +65,20 @@ func wantRefusal(t *testing.T, err error, says string) {
 }
 
 func TestPaths(t *testing.T) {
-	write(t, "d/b é.log", "b", "d/a.log", "a", "d/sub/c.txt", "c", "d/.hidden", "h", "d/_SUCCESS", "s", "d/out/x.log", "x", "d/empty.log", "", "e[1].log", "e")
+	write(t, "d/b é.log", "b", "d/a.log", "a", "d/sub/c.txt", "c", "d/.hidden", "h", "d/_SUCCESS", "s", "d/out/x.log", "x", "d/empty.log", "", "e[1].log", "e",
+		"d/~$a.log", "lock", "{f}/g.txt", "g")
+	if err := os.Symlink("..", "d/sub/ring"); err != nil {
+		t.Fatal(err)
+	}
 	for paths, want := range map[string]string{
 		"d":               "a b c",
 		"e[1].log - d/s*": "e piped c",
 		"d/*.log":         "a b",
 		"**/*.log":        "a b e",
 		"d/**":            "a b c",
+		"{f}/*.txt":       "g",
+		"d/*/r*/a.log":    "a",
+		"*/*/c.txt":       "c",
 		"d/.h* d/out":     "h x",
 	} {
 		spool := t.TempDir()
@@ -96,6 +103,7 @@ func TestOpenRefuses(t *testing.T) {
 	for paths, says := range map[string]string{
 		"missing.log": "input missing.log: ",
 		"*.json":      "no file matches *.json",
+		"[a":          "valid pattern",
 		"- -":         "twice",
 		"s3://b/k":    "local files",
 		"cut.gz":      "input cut.gz: its gzip data is damaged or cut short",

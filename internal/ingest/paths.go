@@ -7,170 +7,125 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
 )
 
 const stdinPath = "-"
 
-// resolver turns a command's arguments into the names of files.
-type resolver struct {
-	skip  []fs.FileInfo
-	note  func(format string, args ...any)
-	names []string
-}
-
-// resolve keeps the order of paths, and sorts by name within a folder or a glob.
-func resolve(paths, skip []string, note func(string, ...any)) ([]string, error) {
-	r := resolver{note: note}
+// resolve turns a command's arguments into the names of files. It keeps their
+// order, and sorts by name within a folder or a glob.
+func resolve(paths, skip []string, note func(string, ...any)) (names []string, err error) {
+	t := tree{note: note}
 	for _, dir := range skip {
 		if info, err := os.Stat(dir); err == nil {
-			r.skip = append(r.skip, info)
+			t.skip = append(t.skip, info)
 		}
 	}
 	for _, path := range paths {
-		if err := r.add(path); err != nil {
+		found := []string{path}
+		switch info, statErr := os.Stat(path); {
+		case path == stdinPath:
+			if slices.Contains(names, stdinPath) {
+				return nil, refuse("standard input (-) is given twice, and can be read only once")
+			}
+		case statErr == nil && info.IsDir():
+			if found, err = t.walk(path); err == nil && len(found) == 0 {
+				note("the folder %s holds no files to read", path)
+			}
+		case statErr == nil:
+		case strings.Contains(path, "://"):
+			err = refuse("input %s: inputs are local files; download it, or pipe it in with -", path)
+		case strings.ContainsAny(path, "*?["):
+			found, err = t.glob(path)
+		default:
+			err = statErr
+		}
+		if failed, ok := errors.AsType[*fs.PathError](err); ok {
+			err = refuse("input %s: %w", failed.Path, failed.Err)
+		}
+		if err != nil {
 			return nil, err
 		}
+		names = append(names, found...)
 	}
-	return r.names, nil
+	return names, nil
 }
 
-func (r *resolver) add(path string) error {
-	if path == stdinPath {
-		if slices.Contains(r.names, stdinPath) {
-			return refuse("standard input (-) is given twice, and can be read only once")
-		}
-		r.names = append(r.names, path)
-		return nil
-	}
-	before := len(r.names)
-	info, err := os.Stat(path)
-	switch {
-	case err == nil && info.IsDir():
-		if err = r.walk(path); err == nil && len(r.names) == before {
-			r.note("the folder %s holds no files to read", path)
-		}
-		return err
-	case err == nil:
-		r.names = append(r.names, path)
-		return nil
-	case strings.Contains(path, "://"):
-		return refuse("input %s: inputs are local files; download it, or pipe it in with -", path)
-	case !strings.ContainsAny(path, "*?["):
-		return unusable(path, err)
-	}
-	root := filepath.VolumeName(path)
-	parts := strings.Split(filepath.ToSlash(path[len(root):]), "/")
-	if parts[0] == "" {
-		root += string(filepath.Separator)
-	}
-	if err := r.glob(root, parts); err != nil {
-		return err
-	}
-	if len(r.names) == before {
-		return refuse("no file matches %s", path)
-	}
-	slices.Sort(r.names[before:])
-	r.names = append(r.names[:before], slices.Compact(r.names[before:])...)
-	return nil
+// tree is the file system below root, whose listings leave out what Millrace itself keeps there.
+type tree struct {
+	root string
+	skip []fs.FileInfo
+	note func(format string, args ...any)
 }
 
-// addFile keeps a file that is named "-" apart from standard input.
-func (r *resolver) addFile(path string) {
-	if path == stdinPath {
-		path = "./" + path
+// path keeps a file that is named "-" apart from standard input.
+func (t tree) path(name string) string {
+	if name = filepath.Join(t.root, name); name == stdinPath {
+		return "./" + name
 	}
-	r.names = append(r.names, path)
+	return name
 }
 
-// walk adds every file below dir.
-func (r *resolver) walk(dir string) error {
-	return r.each(dir, func(path string, info fs.FileInfo, link bool) error {
-		switch {
-		case hidden(info.Name()):
-			r.note("%s is left out; name it to have it read", path)
-		case info.Mode().IsRegular():
-			r.addFile(path)
-		case info.IsDir() && !link:
-			return r.walk(path)
-		default:
-			r.note("%s is a link to a folder, or not a regular file, and is left out; name it to have it read", path)
-		}
-		return nil
-	})
+func (t tree) Open(name string) (fs.File, error)     { return os.Open(t.path(name)) }
+func (t tree) Stat(name string) (fs.FileInfo, error) { return os.Stat(t.path(name)) }
+
+func (t tree) ReadDir(name string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(t.path(name))
+	return slices.DeleteFunc(entries, func(entry fs.DirEntry) bool {
+		info, _ := t.Stat(filepath.Join(name, entry.Name())) // A link that leads nowhere is none of them.
+		return entry.Name() == "_SUCCESS" || entry.Name() == "_millrace" ||
+			slices.ContainsFunc(t.skip, func(skip fs.FileInfo) bool { return os.SameFile(skip, info) })
+	}), err
 }
 
-// glob adds what matches the parts of a pattern below dir. Unlike filepath.Glob,
-// it knows "**", leaves hidden files out as a shell does, and reports a folder
-// that it cannot read.
-func (r *resolver) glob(dir string, parts []string) error {
-	info, err := os.Stat(filepath.Clean(dir))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return unusable(dir, err)
-	case len(parts) == 0 && info.IsDir():
-		return r.walk(filepath.Clean(dir))
-	case len(parts) == 0:
-		r.addFile(dir)
-		return nil
-	case !info.IsDir():
-		return nil
-	case !strings.ContainsAny(parts[0], "*?["):
-		return r.glob(filepath.Join(dir, parts[0]), parts[1:])
-	case parts[0] == "**":
-		if err := r.glob(dir, parts[1:]); err != nil {
-			return err
-		}
-	}
-	return r.each(filepath.Clean(dir), func(path string, info fs.FileInfo, link bool) error {
-		matches, err := filepath.Match(parts[0], info.Name())
-		switch {
-		case err != nil:
-			return refuse("%q is neither a file nor a valid pattern", parts[0])
-		case !matches || hidden(info.Name()) && parts[0][0] != info.Name()[0]:
-			return nil
-		case parts[0] != "**":
-			return r.glob(path, parts[1:])
-		case link:
-			return nil
-		}
-		return r.glob(path, parts)
-	})
-}
-
-// each visits the entries of dir by name, with links followed, but for what
-// Millrace itself keeps there.
-func (r *resolver) each(dir string, visit func(path string, info fs.FileInfo, link bool) error) error {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return unusable(dir, err)
-	}
-	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		info, err := os.Stat(path)
-		if err != nil { // A link that leads nowhere matters only if it is chosen.
-			if info, err = entry.Info(); err != nil {
-				return unusable(path, err)
+// walk returns every file below dir.
+func (t tree) walk(dir string) (names []string, err error) {
+	t.root = dir
+	err = fs.WalkDir(t, ".", func(name string, entry fs.DirEntry, err error) error {
+		switch info, statErr := t.Stat(name); {
+		case err != nil || name == ".":
+		case hidden(entry.Name()):
+			if t.note("%s is left out; name it to have it read", t.path(name)); entry.IsDir() {
+				return fs.SkipDir
 			}
+		case statErr == nil && info.Mode().IsRegular():
+			names = append(names, t.path(name))
+		case !entry.IsDir():
+			t.note("%s is a link to a folder, or not a regular file, and is left out; name it to have it read", t.path(name))
 		}
-		ours := entry.Name() == "_SUCCESS" || entry.Name() == "_millrace"
-		if ours || slices.ContainsFunc(r.skip, func(skip fs.FileInfo) bool { return os.SameFile(skip, info) }) {
-			continue
-		}
-		if err := visit(path, info, entry.Type()&fs.ModeSymlink != 0); err != nil {
-			return err
-		}
+		return err
+	})
+	return names, err
+}
+
+// glob returns the files that match, and those below the folders that do.
+func (t tree) glob(path string) (names []string, err error) {
+	var pattern string
+	// Braces are the shell's business: here they stand for themselves.
+	t.root, pattern = doublestar.SplitPattern(strings.NewReplacer("{", `\{`, "}", `\}`).Replace(filepath.ToSlash(filepath.Clean(path))))
+	options := []doublestar.GlobOption{doublestar.WithFailOnIOErrors(), doublestar.WithNoHidden()}
+	if strings.Contains(pattern, "**") {
+		options = append(options, doublestar.WithNoFollow()) // Links can make a ring.
 	}
-	return nil
+	err = doublestar.GlobWalk(t, pattern, func(name string, entry fs.DirEntry) (err error) {
+		found := []string{t.path(name)}
+		if info, _ := t.Stat(name); info != nil && info.IsDir() {
+			found, err = t.walk(t.path(name))
+		} else if hidden(entry.Name()) && entry.Name()[0] != filepath.Base(pattern)[0] {
+			return nil
+		}
+		names = append(names, found...)
+		return err
+	}, options...)
+	if errors.Is(err, doublestar.ErrBadPattern) {
+		err = refuse("%q is neither a file nor a valid pattern", path)
+	} else if err == nil && len(names) == 0 {
+		err = refuse("no file matches %s", path)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 // hidden also knows the lock file of a document that is open in Office.
 func hidden(name string) bool { return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "~$") }
-
-func unusable(path string, err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return refuse("input %s: %w", path, err)
-}

@@ -152,7 +152,7 @@ func TestText(t *testing.T) {
 		{name: "told text", opt: input.Options{Format: "text"}, text: "{\n}", want: list("1 {", "2 }")},
 		{name: "a CR inside a line", text: "a\nb\rc\n", want: list("1 a", "2 b\rc")},
 		{name: "late accent", text: "a" + late + "caf\xe9", want: list("1 a", fmt.Sprint(len(late)+1, " café"))},
-		{name: "1252 that is UTF-8 by chance", text: "\xe4 \n\xf6 \nFu\xdf\x93", want: list("1 ä ", "2 ö ", "3 Fuß“")},
+		{name: "UTF-8 after 1252", text: "\xe4 \n\xf6 \nȘ ș ٣", want: list("1 ä ", "2 ö ", "3 Ș ș ٣")},
 		{name: "damaged UTF-8 keeps its bytes", text: "é\n\xe9\n", want: list("1 é", "2 \xe9")},
 		{name: "Cyrillic", text: "\xcf\xf0\xe8\xe2\xe5\xf2\n\xcf\xf0\xe8\xe2\xe5\xf2\n", refusal: "--encoding"},
 		{name: "Cyrillic, told", opt: input.Options{Encoding: "cp1251"}, text: "\xcf\xf0\xe8\xe2\xe5\xf2", want: list("1 Привет")},

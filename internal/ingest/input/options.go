@@ -1,6 +1,7 @@
 package input
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 )
@@ -43,7 +44,7 @@ func (o Options) Validate() error {
 	if err != nil {
 		return err
 	}
-	if _, err := lookupEncoding(o.Encoding); err != nil {
+	if _, _, err := lookupEncoding(o.encoding()); err != nil {
 		return err
 	}
 	if _, err := o.delimiter(); err != nil {
@@ -78,26 +79,27 @@ func (o Options) format() (Format, error) {
 	return "", refuse("--input-format %q: use jsonl, json, csv, tsv or text", o.Format)
 }
 
+// encoding returns the label of the encoding, or "" when it is to be detected.
+func (o Options) encoding() string {
+	label := strings.ToLower(o.Encoding)
+	if usual, ok := map[string]string{
+		"auto": "", "ansi": name1252, "latin-1": name1252,
+		"utf16": "utf-16le", "utf16le": "utf-16le", "utf16be": "utf-16be", "utf32": "utf-32le", "utf-32": "utf-32le",
+	}[label]; ok {
+		return usual
+	}
+	return label
+}
+
 // delimiter returns 0 when the delimiter is to be detected.
 func (o Options) delimiter() (byte, error) {
-	switch strings.ToLower(o.Delimiter) {
-	case "":
-		if strings.EqualFold(o.Format, "tsv") {
-			return '\t', nil
-		}
-		return 0, nil
-	case "comma":
-		return ',', nil
-	case "semicolon":
-		return ';', nil
-	case "tab", `\t`:
+	named := map[string]string{"comma": ",", "semicolon": ";", "tab": "\t", `\t`: "\t", "pipe": "|", "space": " "}
+	switch d := cmp.Or(named[strings.ToLower(o.Delimiter)], o.Delimiter); {
+	case d == "" && strings.EqualFold(o.Format, "tsv"):
 		return '\t', nil
-	case "pipe":
-		return '|', nil
-	case "space":
-		return ' ', nil
-	}
-	if d := o.Delimiter; len(d) == 1 && canDelimit(d[0]) {
+	case d == "":
+		return 0, nil
+	case len(d) == 1 && canDelimit(d[0]):
 		return d[0], nil
 	}
 	return 0, refuse("--delimiter %q: use one ASCII character, or comma, semicolon, tab, pipe or space", o.Delimiter)
