@@ -1,6 +1,6 @@
-// Package cli is the commands, a file for each. It only wires: results go to
-// standard output, logs and progress to standard error, and every failure is
-// one message and an exit code.
+// Package cli is the commands, a file for each. It only parses and prints:
+// results go to standard output, logs and progress to standard error, and every
+// failure is one message and an exit code. Package run does the work.
 package cli
 
 import (
@@ -11,14 +11,12 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
-	"runtime/debug"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/app/service"
-	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/ingest/input"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -36,13 +34,12 @@ var errFound = errors.New("the check found a problem")
 
 // app is one invocation.
 type app struct {
-	stdin    io.Reader
-	stdout   io.Writer
-	stderr   *console
-	handlers []keyed.Definition
+	stdin  io.Reader
+	stdout io.Writer
+	stderr *console
 
 	nats    service.NATS
-	targets target.Config
+	host    run.Host
 	json    bool
 	started bool // the command line was accepted
 }
@@ -84,7 +81,7 @@ func Service(role string) int {
 }
 
 func newApp(handlers []keyed.Definition) *app {
-	return &app{stdin: os.Stdin, stdout: os.Stdout, stderr: newConsole(os.Stderr), handlers: handlers}
+	return &app{stdin: os.Stdin, stdout: os.Stdout, stderr: newConsole(os.Stderr), host: run.Host{Handlers: handlers}}
 }
 
 func (a *app) execute(root *cobra.Command) int {
@@ -93,18 +90,18 @@ func (a *app) execute(root *cobra.Command) int {
 	context.AfterFunc(ctx, stop) // a second signal kills
 	service.LimitMemory()
 
-	root.Version, root.SilenceErrors, root.SilenceUsage = version(), true, true
+	root.Version, root.SilenceErrors, root.SilenceUsage = run.Version(), true, true
 	logs := addLogFlags(root.PersistentFlags())
 	var profiles profiler
 	root.PersistentFlags().StringVar(&profiles.prefix, "pprof-to", "", "write CPU and heap profiles to files that start with this `prefix`")
 	root.PersistentFlags().Lookup("pprof-to").Hidden = true
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		if err := errors.Join(readEnvironment(cmd.Flags(), &a.nats), cmd.ValidateRequiredFlags(), a.checkHandlers()); err != nil {
+		if err := errors.Join(readEnvironment(cmd.Flags(), &a.nats), cmd.ValidateRequiredFlags(), a.host.Check()); err != nil {
 			return err
 		}
 		log, err := logs.logger(a.stderr)
 		cmd.SetContext(log.WithContext(cmd.Context()))
-		a.targets.NoSync, a.started = a.nats.NoSync, err == nil
+		a.host.Targets.NoSync, a.started = a.nats.NoSync, err == nil
 		if err != nil {
 			return err
 		}
@@ -132,25 +129,6 @@ func (a *app) execute(root *cobra.Command) int {
 	return exitFailed
 }
 
-func (a *app) checkHandlers() error {
-	for i, h := range a.handlers {
-		if err := h.Err(); err != nil {
-			return err
-		}
-		if slices.Contains(a.handlerNames()[:i], h.Name()) {
-			return fmt.Errorf("two handlers are named %s", h.Name())
-		}
-	}
-	return nil
-}
-
-func (a *app) handlerNames() (names []string) {
-	for _, h := range a.handlers {
-		names = append(names, h.Name())
-	}
-	return names
-}
-
 // withoutLogins takes users and passwords out of the URLs in a message, which
 // may quote one that was given in the wrong place.
 func withoutLogins(message string) string {
@@ -163,15 +141,4 @@ func usage(err error) error {
 		return nil
 	}
 	return &spec.Error{Err: err}
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, m := range append(info.Deps, &info.Main) {
-			if m.Path == "github.com/millrace/millrace" && m.Version != "" {
-				return m.Version
-			}
-		}
-	}
-	return "(devel)"
 }

@@ -2,12 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/app/service"
+	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -36,38 +35,29 @@ func (a *app) createCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) create(ctx context.Context, s spec.Spec, makeBucket bool) error {
+func (a *app) create(ctx context.Context, s spec.Spec, makeBucket bool) (err error) {
 	if err := s.Normalize(); err != nil {
 		return err
 	}
-	draft := control.Draft{Spec: s}
+	var t *target.Target
 	if s.HasFiles() {
-		t, err := target.Open(s.To, a.targets)
-		if err != nil {
-			return usage(err)
-		}
-		defer t.Close()
 		if makeBucket {
-			if err := t.MakeBucket(ctx); err != nil {
+			if err := a.host.MakeBucket(ctx, s.To); err != nil {
 				return err
 			}
 		}
-		if err := t.Reach(ctx); err != nil {
+		if t, err = a.host.OpenTarget(ctx, s.To); err != nil {
 			return err
 		}
-		draft.Prepare = service.ClaimTarget(ctx, t, "")
+		defer t.Close()
 	}
 	conn, err := a.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	p, err := conn.Create(ctx, draft)
-	if _, owned := errors.AsType[*target.OwnedError](err); owned {
-		return spec.Errorf("%s: %w; choose another --to, or replace that output with `millrace run --overwrite`", s.To, err)
-	} else if _, exists := errors.AsType[*control.ExistsError](err); exists {
-		return fmt.Errorf("%w; choose another name, or update or delete that one", err)
-	} else if err != nil {
+	p, err := run.Create(ctx, conn.Registry, s, t)
+	if err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(a.stdout, "Pipeline %s is ready. %s\n", s.Name, describeSource(p))

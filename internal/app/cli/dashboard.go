@@ -33,7 +33,7 @@ the start of each dead letter: put it behind a proxy before you let it listen be
 	a.addNATSFlags(cmd)
 	a.addS3Flags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if a.targets.Allow, err = target.ParseAllowList(*allowed); err != nil {
+		if a.host.Targets.Allow, err = target.ParseAllowList(*allowed); err != nil {
 			return usage(err)
 		}
 		return a.serveDashboard(cmd.Context(), service.Loopback(cmp.Or(*address, dashboardAddress)), *profiles)
@@ -66,7 +66,7 @@ func (a *app) recentDeadLetters(ctx context.Context, p *control.Pipeline, stage 
 	if stage == control.Keyed {
 		return wire.RecentDeadLetters(ctx, p, n)
 	}
-	t, err := a.openTarget(ctx, p.Spec.To)
+	t, err := a.host.OpenTarget(ctx, p.Spec.To)
 	if err != nil {
 		return nil, err
 	}

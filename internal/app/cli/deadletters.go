@@ -48,7 +48,7 @@ func (a *app) deadLetters(ctx context.Context, p *control.Pipeline, stages []con
 		for _, stage := range stages {
 			letters := worker.DeadLetters(ctx, p)
 			if stage == control.Files {
-				t, err := a.openTarget(ctx, p.Spec.To)
+				t, err := a.host.OpenTarget(ctx, p.Spec.To)
 				if err != nil {
 					yield(deadletter.Letter{}, err)
 					return

@@ -74,7 +74,7 @@ func (a *app) addNATSFlags(cmd *cobra.Command) {
 }
 
 func (a *app) addS3Flags(cmd *cobra.Command) {
-	f, c := &pflag.FlagSet{}, &a.targets.S3
+	f, c := &pflag.FlagSet{}, &a.host.Targets.S3
 	*c = s3.FromEnv()
 	text := func(p *string, name, usage string) {
 		f.StringVar(p, name, *p, usage)

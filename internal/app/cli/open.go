@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/app/service"
-	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 )
 
@@ -65,18 +64,6 @@ func knownPipelines(ctx context.Context, registry *control.Registry) string {
 		names = append(names, p.Spec.Name)
 	}
 	return "the pipelines here are " + strings.Join(names, ", ")
-}
-
-// openTarget opens a target and checks, writing nothing, that it can be reached.
-func (a *app) openTarget(ctx context.Context, url string) (*target.Target, error) {
-	t, err := target.Open(url, a.targets)
-	if err != nil {
-		return nil, usage(err)
-	}
-	if err := t.Reach(ctx); err != nil {
-		return nil, errors.Join(err, t.Close())
-	}
-	return t, nil
 }
 
 // printResult prints a command's result as JSON or, with text, for a person.

@@ -2,17 +2,16 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/ingest"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/internal/streams"
 )
 
 func (a *app) publishCommand() *cobra.Command {
@@ -49,7 +48,7 @@ known by its content: its records are added once, however often publish is inter
 
 		meter := newMeter(a.stderr, inputs.Size(), nil)
 		stop := meter.show(ctx)
-		published, err := publish(ctx, inputs, p, meter)
+		published, err := run.Publish(ctx, inputs, p, meter.published)
 		if stop(); err != nil {
 			return err
 		}
@@ -75,15 +74,4 @@ func sayNotes(ctx context.Context, inputs *ingest.Inputs) {
 	for _, note := range inputs.Notes() {
 		zerolog.Ctx(ctx).Warn().Msg(printable(note))
 	}
-}
-
-func publish(ctx context.Context, inputs *ingest.Inputs, p *control.Pipeline, meter *meter) (ingest.Progress, error) {
-	published, err := inputs.Publish(ctx, p, meter.published)
-	switch {
-	case errors.Is(err, streams.ErrClosed):
-		err = fmt.Errorf("pipeline %s has ended and takes no more input; %s were added", p.Spec.Name, counted(published.Added, "record"))
-	case inputs.Live() && errors.Is(err, context.Canceled):
-		err = nil // that is how a live input ends
-	}
-	return published, err
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/app/service"
-	"github.com/millrace/millrace/internal/app/status"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -66,9 +66,9 @@ func (a *app) serviceCommand(role string) *cobra.Command {
 		a.addS3Flags(cmd)
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		a.targets.Allow, err = target.ParseAllowList(allowed)
+		a.host.Targets.Allow, err = target.ParseAllowList(allowed)
 		// Else it would be ready until the first pipeline on S3, and then retry for ever.
-		err = errors.Join(err, a.targets.S3.Validate())
+		err = errors.Join(err, a.host.Targets.S3.Validate())
 		for _, name := range *only {
 			err = errors.Join(err, spec.CheckName(name))
 		}
@@ -87,13 +87,13 @@ func (a *app) serviceCommand(role string) *cobra.Command {
 
 func (a *app) serve(ctx context.Context, role string, only []string, fixed worker.Config, http *httpFlags) error {
 	metrics := service.NewMetrics()
-	supervisor := a.newSupervisor(metrics, only, fixed, role)
-	stop, err := http.listen(ctx, supervisor.Presence, metrics)
+	server := a.host.NewServer(metrics, run.Services{Roles: []string{role}, Only: only, Worker: fixed})
+	stop, err := http.listen(ctx, server.Presence(), metrics)
 	if err != nil {
 		return err
 	}
 	defer stop()
-	conn, err := service.Await(ctx, a.nats, supervisor.Presence)
+	conn, err := service.Await(ctx, a.nats, server.Presence())
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil // stopped before there was anything to drain
@@ -101,8 +101,6 @@ func (a *app) serve(ctx context.Context, role string, only []string, fixed worke
 		return err
 	}
 	defer conn.Close()
-	supervisor.Registry = conn.Registry
-	metrics.MustRegister(status.NewCollector(conn.Registry, only...))
-	zerolog.Ctx(ctx).Info().Str("role", role).Str("id", supervisor.Presence.ID()).Str("version", version()).Msg("serving")
-	return supervisor.Run(ctx)
+	zerolog.Ctx(ctx).Info().Str("role", role).Str("id", server.Presence().ID()).Str("version", run.Version()).Msg("serving")
+	return server.Serve(ctx, conn.Registry)
 }

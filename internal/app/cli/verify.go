@@ -24,7 +24,7 @@ overlap in the source that the commits cover. It needs no NATS, and exits 3 if i
 	a.addJSONFlag(cmd)
 	a.addS3Flags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		t, err := a.openTarget(cmd.Context(), args[0])
+		t, err := a.host.OpenTarget(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}

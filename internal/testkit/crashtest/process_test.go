@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/app/service"
 	"github.com/millrace/millrace/internal/files/finalizer"
 	"github.com/millrace/millrace/internal/files/target"
@@ -214,7 +215,7 @@ func (p *process) create(ctx context.Context, s spec.Spec) (*control.Pipeline, e
 		if err != nil {
 			return nil, err
 		}
-		if draft.Prepare = service.ClaimTarget(ctx, t, ""); s.To == toTarget {
+		if draft.Prepare = run.ClaimTarget(ctx, t, ""); s.To == toTarget {
 			draft.Spec.To = p.world.to
 		}
 	}

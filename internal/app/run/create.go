@@ -1,4 +1,4 @@
-package service
+package run
 
 import (
 	"context"
@@ -8,7 +8,26 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 )
+
+// Create stores a pipeline for the services to run, or returns the one that has
+// the same spec. The target is the open s.To, or nil without a files stage.
+func Create(ctx context.Context, registry *control.Registry, s spec.Spec, t *target.Target) (*control.Pipeline, error) {
+	draft := control.Draft{Spec: s}
+	if t != nil {
+		draft.Prepare = ClaimTarget(ctx, t, "")
+	}
+	p, err := registry.Create(ctx, draft)
+	if _, owned := errors.AsType[*target.OwnedError](err); owned {
+		return nil, spec.Errorf("%s: %w; choose another --to, or replace that output with `millrace run --overwrite`", s.To, err)
+	} else if _, exists := errors.AsType[*control.ExistsError](err); exists {
+		return nil, fmt.Errorf("%w; choose another name, or update or delete that one", err)
+	} else if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
 
 // ClaimTarget returns the step of a create that probes the target and takes it.
 // Inputs is the fingerprint of run's input files.

@@ -1,0 +1,105 @@
+package run
+
+import (
+	"context"
+	"errors"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/millrace/millrace/internal/app/service"
+	"github.com/millrace/millrace/internal/app/status"
+	"github.com/millrace/millrace/internal/files/finalizer"
+	"github.com/millrace/millrace/internal/files/target"
+	"github.com/millrace/millrace/internal/files/writer"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/state/shuffle"
+	"github.com/millrace/millrace/internal/state/worker"
+	"github.com/millrace/millrace/objstore"
+)
+
+// Services says what a Server runs.
+type Services struct {
+	// Roles are any of control.Writer, control.Finalizer and control.KeyedWorker.
+	Roles []string
+	// Only names the pipelines to serve. None means all.
+	Only []string
+	// Worker is how the keyed worker takes its key groups. Its handlers are the host's.
+	Worker worker.Config
+}
+
+// Server runs the loops of some roles. A Job and the services both go through
+// one, so there is no second path.
+type Server struct {
+	supervisor *service.Supervisor
+	metrics    prometheus.Registerer
+}
+
+// Presence is the server's ID and health, which it has before it has a connection.
+func (s *Server) Presence() *service.Presence { return s.supervisor.Presence }
+
+// Serve runs the loops until ctx ends and they have drained. Call it once.
+func (s *Server) Serve(ctx context.Context, registry *control.Registry) error {
+	s.supervisor.Registry = registry
+	if err := s.metrics.Register(status.NewCollector(registry, s.supervisor.Only...)); err != nil {
+		return err
+	}
+	return s.supervisor.Run(ctx)
+}
+
+// NewServer wires the roles' loops, and registers their metrics.
+func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Server {
+	s := &service.Supervisor{Only: services.Only}
+	s.Presence = service.NewPresence(control.Process{Version: Version(), Roles: services.Roles, Pipelines: services.Only, Handlers: h.handlerNames()})
+	for _, name := range services.Roles {
+		switch name {
+		case control.Writer:
+			role := h.filesRole(name, writer.New(metrics).Run)
+			role.Serves = func(p *control.Pipeline) bool { return !p.Spec.External }
+			s.Roles = append(s.Roles, role)
+		case control.Finalizer:
+			role := h.filesRole(name, finalizer.New(metrics, s.Presence.ID()).Run)
+			role.Expires = true
+			s.Roles = append(s.Roles, role)
+		case control.KeyedWorker:
+			services.Worker.Handlers = h.Handlers
+			s.Roles = append(s.Roles, keyedRoles(worker.New(metrics, s.Presence.ID(), services.Worker), shuffle.New(metrics, s.Presence.ID()))...)
+		}
+	}
+	return &Server{s, metrics}
+}
+
+func (h Host) filesRole(name string, loop func(context.Context, *control.Pipeline, objstore.Store) error) service.Role {
+	return service.Role{Name: name, Stage: control.Files, Open: func(ctx context.Context, p *control.Pipeline) (func() error, error) {
+		// A target that is not allowed, or not reachable, is that pipeline's trouble alone.
+		t, err := target.Open(p.Spec.To, h.Targets)
+		if err != nil {
+			return nil, err
+		}
+		if err := t.Reach(ctx); err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+		return func() error {
+			defer t.Close()
+			return loop(ctx, p, t)
+		}, nil
+	}}
+}
+
+func keyedRoles(workers *worker.Service, shuffler *shuffle.Service) []service.Role {
+	role := func(name string, loop func(context.Context, *control.Pipeline) error) service.Role {
+		return service.Role{
+			Name: name, Stage: control.Keyed, Expires: name == control.Shuffle,
+			Serves: func(p *control.Pipeline) bool { return workers.Serves(&p.Spec) },
+			Open: func(ctx context.Context, p *control.Pipeline) (func() error, error) {
+				return func() error {
+					err := loop(ctx, p)
+					if _, mismatch := errors.AsType[*worker.MismatchError](err); mismatch {
+						return mistake(err)
+					}
+					return err
+				}, mistake(workers.Check(&p.Spec))
+			},
+		}
+	}
+	return []service.Role{role(control.KeyedWorker, workers.Run), role(control.Shuffle, shuffler.Run)}
+}

@@ -1,0 +1,120 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/millrace/millrace/internal/files/target"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/worker"
+)
+
+const topKeys = 5
+
+// Summary is what a job has done, in all its tries together.
+type Summary struct {
+	Pipeline string `json:"pipeline"`
+	// Unchanged says that an earlier run had finished the work.
+	Unchanged bool          `json:"unchanged"`
+	Seconds   float64       `json:"seconds"`
+	Files     *FilesSummary `json:"files,omitempty"`
+	Keyed     *KeyedSummary `json:"keyed,omitempty"`
+}
+
+// StageSummary is what either stage has made of its records.
+type StageSummary struct {
+	Records     int64            `json:"records"`
+	DeadLetters int64            `json:"dead_letters"`
+	Causes      map[string]int64 `json:"causes,omitempty"`
+}
+
+// FilesSummary is what the target's manifests add up to.
+type FilesSummary struct {
+	StageSummary
+	To           string `json:"to"`
+	Files        int64  `json:"files"`
+	Bytes        int64  `json:"bytes"`
+	Destinations int    `json:"destinations"`
+}
+
+// KeyedSummary is the keyed state, with its largest keys.
+type KeyedSummary struct {
+	StageSummary
+	Keys    int64          `json:"keys"`
+	Dropped int64          `json:"dropped"`
+	Outputs int64          `json:"outputs"`
+	Top     []engine.Entry `json:"top"`
+}
+
+// Finish drops the input of a batch that is done, and sums the job up. The
+// pipeline is the one that Resolve returned, which may be nil.
+func (j *Job) Finish(ctx context.Context, p *control.Pipeline) (s Summary, err error) {
+	if p != nil && p.Spec.Batch {
+		if err := p.Source.DropInput(ctx); err != nil {
+			return s, err
+		}
+	}
+	s.Pipeline = j.Spec.Name
+	if j.Spec.HasFiles() {
+		if s.Files, err = summarizeFiles(ctx, p, j.Target); err != nil {
+			return s, err
+		}
+	}
+	if j.Spec.HasKeyed() {
+		s.Keyed, err = summarizeKeyed(ctx, p)
+	}
+	return s, err
+}
+
+// Err is the job's failure, if a stage could use no record.
+func (s Summary) Err() error {
+	if f := s.Files; f != nil && f.Records == 0 && f.DeadLetters > 0 {
+		return fmt.Errorf("no record reached the files: all %s are dead letters%s", humanize.Comma(f.DeadLetters), f.mainCause())
+	}
+	if k := s.Keyed; k != nil && k.Records == 0 && k.DeadLetters+k.Dropped > 0 {
+		return fmt.Errorf("no record reached the keyed state: all %s are dead letters or dropped%s", humanize.Comma(k.DeadLetters+k.Dropped), k.mainCause())
+	}
+	return nil
+}
+
+func summarizeFiles(ctx context.Context, p *control.Pipeline, t *target.Target) (*FilesSummary, error) {
+	written, err := target.Summarize(ctx, t)
+	var progress control.Progress
+	if err == nil && p != nil {
+		progress, err = p.Progress(ctx, control.Files)
+	}
+	return &FilesSummary{
+		StageSummary{written.Records, max(written.DeadLetters, progress.DeadLetters), progress.Causes},
+		t.Location.String(), written.Files, written.Bytes, written.Destinations,
+	}, err
+}
+
+func summarizeKeyed(ctx context.Context, p *control.Pipeline) (*KeyedSummary, error) {
+	progress, err := p.Progress(ctx, control.Keyed)
+	if err != nil {
+		return nil, err
+	}
+	top, err := worker.Top(ctx, p, topKeys)
+	return &KeyedSummary{StageSummary{progress.Records, progress.DeadLetters, progress.Causes}, progress.Keys, progress.Dropped, progress.Outputs, top}, err
+}
+
+// Commonest returns the n causes that most dead letters have.
+func (s StageSummary) Commonest(n int) []string {
+	causes := slices.SortedFunc(maps.Keys(s.Causes), func(a, b string) int {
+		return cmp.Or(cmp.Compare(s.Causes[b], s.Causes[a]), cmp.Compare(a, b))
+	})
+	return causes[:min(len(causes), n)]
+}
+
+func (s StageSummary) mainCause() string {
+	if len(s.Causes) == 0 {
+		return ""
+	}
+	return " (" + s.Commonest(1)[0] + ")"
+}

@@ -1,0 +1,73 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+)
+
+// untilDone is a sequence that no stage reaches.
+const untilDone = math.MaxUint64
+
+// Wait returns when an ended pipeline is done or, for an open one, when every
+// stage has passed what the source holds now. It fails at once on a halt.
+func Wait(ctx context.Context, p *control.Pipeline) error {
+	if p.State().Phase != control.Open || p.Spec.External {
+		return await(ctx, p, untilDone)
+	}
+	last, err := p.Source.Last(ctx)
+	if err != nil {
+		return err
+	}
+	if last < p.Source.First {
+		last = 0 // it holds nothing to read
+	}
+	if err := p.Flush(ctx, last); err != nil {
+		return err
+	}
+	return await(ctx, p, last)
+}
+
+// await returns when every stage has passed seq or is done, and outlasts outages.
+func await(ctx context.Context, p *control.Pipeline, seq uint64) error {
+	reported := make(chan struct{}, 1)
+	stop, err := p.WatchProgress(func() {
+		select {
+		case reported <- struct{}{}:
+		default:
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer stop()
+	for wait := time.Second; ; {
+		changed := p.Changed()
+		switch state := p.State(); {
+		case state.Halt != nil:
+			return fmt.Errorf("pipeline %[1]s is halted: %[2]s\nonce that is mended, `millrace update %[1]s` clears the halt", p.Spec.Name, state.Halt.Reason)
+		case state.Gone():
+			return fmt.Errorf("pipeline %s was deleted", p.Spec.Name)
+		}
+		through, done, err := p.Reached(ctx)
+		if _, hopeless := control.HaltReason(err); hopeless || err == nil && (done || through >= seq) {
+			return err
+		} else if err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("trying again")
+		}
+		select {
+		case <-reported:
+			wait = 2 * time.Millisecond // the hint can come before the report is stored
+		case <-time.After(wait):
+			wait = min(2*wait, time.Second)
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
