@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/millrace/millrace/internal/versioned"
 )
 
 const (
@@ -65,12 +67,11 @@ func (f frame) message(data []byte) (Message, error) {
 
 func readFrame(stream string, m *Message) (frame, error) {
 	var f frame
-	err := json.Unmarshal([]byte(m.Get(entryHeader)), &f)
 	var detail string
-	switch {
-	case f.V > entryVersion:
-		detail = fmt.Sprintf("it is a log entry of version %d, and this build reads up to %d; upgrade Millrace", f.V, entryVersion)
-	case err != nil || f.V < 1 || f.Part < 0 || f.Part >= f.Parts:
+	switch err := versioned.Unmarshal([]byte(m.Get(entryHeader)), &f, &f.V, entryVersion); {
+	case versioned.IsNewer(err):
+		detail = err.Error()
+	case err != nil || f.Part < 0 || f.Part >= f.Parts:
 		detail = "it has no valid " + entryHeader + " header"
 	case f.CRC != f.checksum(m.Data):
 		detail = "its checksum does not match"

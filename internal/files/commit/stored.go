@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/millrace/millrace/internal/versioned"
 )
 
 // Version is the version of every format in this package.
@@ -17,14 +19,12 @@ const Version = 1
 type FormatError struct {
 	// What is the kind of thing: "plan", "manifest", ...
 	What string
-	// Newer is the version found, if that is the trouble; else Err says what is.
-	Newer int
-	Err   error
+	Err  error
 }
 
 func (e *FormatError) Error() string {
-	if e.Newer != 0 {
-		return fmt.Sprintf("the %s has version %d, and this build reads up to version %d: upgrade Millrace", e.What, e.Newer, Version)
+	if newer, ok := errors.AsType[*versioned.NewerError](e.Err); ok {
+		return newer.Of("the " + e.What)
 	}
 	return fmt.Sprintf("the %s is damaged: %v", e.What, e.Err)
 }
@@ -39,13 +39,8 @@ func checkVersion(what string, data []byte) error {
 	var head struct {
 		V int `json:"v"`
 	}
-	switch err := json.Unmarshal(data, &head); {
-	case err != nil:
+	if err := versioned.Unmarshal(data, &head, &head.V, Version); err != nil {
 		return damaged(what, err)
-	case head.V > Version:
-		return &FormatError{What: what, Newer: head.V}
-	case head.V < 1:
-		return damaged(what, errors.New("it has no version"))
 	}
 	return nil
 }

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/versioned"
 )
 
 const (
@@ -47,14 +47,13 @@ func (c *Config) ParseResult(data []byte) (*FileResult, error) {
 		return nil, errors.New("the FileResult is not UTF-8")
 	}
 	w := wireResult{FileResult: FileResult{Bundle: -1, Part: -1}, Files: make([]wireFile, 1)}
-	err := json.Unmarshal(data, &w)
-	switch {
-	case w.V > Version:
-		return nil, &FormatError{What: "FileResult", Newer: w.V}
+	switch err := versioned.Unmarshal(data, &w, &w.V, Version); {
+	case versioned.IsNewer(err):
+		return nil, &FormatError{What: "FileResult", Err: err}
+	case errors.Is(err, versioned.ErrMissing):
+		return nil, fmt.Errorf(`the FileResult lacks "v":%d`, Version)
 	case err != nil:
 		return nil, fmt.Errorf("the message is not a FileResult: %w", err)
-	case w.V < 1:
-		return nil, fmt.Errorf(`the FileResult lacks "v":%d`, Version)
 	case len(w.Files)+len(w.DeadLetters) > maxResultFiles:
 		return nil, fmt.Errorf("the FileResult has more than %d files; split it into parts", maxResultFiles)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/versioned"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -150,10 +151,10 @@ func (t *term) readManifest(ctx context.Context, number int64) (*commit.Manifest
 
 // unreadable turns a *commit.FormatError into a halt that says where it is.
 func unreadable(where string, err error) error {
-	switch problem, ok := errors.AsType[*commit.FormatError](err); {
+	switch _, ok := errors.AsType[*commit.FormatError](err); {
 	case !ok:
 		return err
-	case problem.Newer != 0:
+	case versioned.IsNewer(err):
 		return control.Haltf("%s: %v, then run millrace update", where, err)
 	default:
 		return control.Haltf("%s: %v; restore it, then run millrace update", where, err)

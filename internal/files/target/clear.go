@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/versioned"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -130,11 +131,11 @@ func ownMarkers(ctx context.Context, store objstore.Store, keys []string) ([]str
 
 func beginClearing(ctx context.Context, store objstore.Store) error {
 	owner, err := ReadOwner(ctx, store)
-	format, unreadable := errors.AsType[*commit.FormatError](err)
+	_, unreadable := errors.AsType[*commit.FormatError](err)
 	switch {
 	case errors.Is(err, objstore.ErrNotFound), err == nil && owner.Clearing:
 		return nil
-	case unreadable && format.Newer == 0: // it names no file, so its damage hides none
+	case unreadable && !versioned.IsNewer(err): // it names no file, so its damage hides none
 	case err != nil:
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/versioned"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -43,20 +44,15 @@ func ReadOwner(ctx context.Context, store objstore.Store) (Owner, error) {
 	if err != nil {
 		return Owner{}, err
 	}
-	// A field of another type does not keep the version from being read.
 	var file ownerFile
-	err = json.Unmarshal(data, &file)
-	problem := &commit.FormatError{What: "owner file", Err: err}
-	switch {
-	case file.V > ownerVersion:
-		problem.Newer = file.V
-	case err != nil:
-	case file.V < 1 || file.ID == "" && !file.Clearing:
-		problem.Err = errors.New("it lacks its version or its pipeline")
-	default:
-		return file.Owner, nil
+	err = versioned.Unmarshal(data, &file, &file.V, ownerVersion)
+	if err == nil && file.ID == "" && !file.Clearing {
+		err = errors.New("it lacks its pipeline")
 	}
-	return Owner{}, fmt.Errorf("%s: %w", commit.OwnerKey, problem)
+	if err != nil {
+		return Owner{}, fmt.Errorf("%s: %w", commit.OwnerKey, &commit.FormatError{What: "owner file", Err: err})
+	}
+	return file.Owner, nil
 }
 
 // OwnedError says that a target holds the output of another pipeline.

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/versioned"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -80,7 +81,7 @@ func (v *verifier) unlessFormat(name string, err error) error {
 		name = named.Key
 	}
 	kind := Damaged
-	if format.Newer != 0 {
+	if versioned.IsNewer(err) {
 		kind = Newer
 	}
 	v.problem(kind, name, "%v", format)

@@ -8,15 +8,14 @@
 package control
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/versioned"
 )
 
 // version is that of State and of Progress.
@@ -95,16 +94,8 @@ func decodeState(name string, m *streams.Message) State {
 }
 
 func decode[T State | Progress](m *streams.Message, into *T, v *int) error {
-	damage := &streams.DamageError{Stream: layout.Registry, Subject: m.Subject, Seq: m.Seq}
-	switch err := json.Unmarshal(m.Data, into); {
-	case *v > version:
-		damage.Detail = fmt.Sprintf("it has version %d, and this build reads up to %d; upgrade Millrace", *v, version)
-	case err != nil:
-		damage.Detail = err.Error()
-	case *v < 1:
-		damage.Detail = "it has no version"
-	default:
-		return nil
+	if err := versioned.Unmarshal(m.Data, into, v, version); err != nil {
+		return &streams.DamageError{Stream: layout.Registry, Subject: m.Subject, Seq: m.Seq, Detail: err.Error()}
 	}
-	return damage
+	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/versioned"
 )
 
 // Version is the version of the dead letter format.
@@ -87,11 +88,8 @@ func (d Letter) MarshalJSON() ([]byte, error) {
 // UnmarshalJSON reads a dead letter, and refuses a version that it does not know.
 func (d *Letter) UnmarshalJSON(data []byte) error {
 	var stored letterJSON
-	if err := json.Unmarshal(data, &stored); err != nil {
+	if err := versioned.Unmarshal(data, &stored, &stored.V, Version); err != nil {
 		return fmt.Errorf("reading a dead letter: %w", err)
-	}
-	if stored.V != Version {
-		return fmt.Errorf("a dead letter has version %d, and this build of Millrace reads version %d", stored.V, Version)
 	}
 	*d = Letter(stored.fields)
 	if d.Data = stored.Base64; stored.Text != nil {

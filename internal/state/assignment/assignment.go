@@ -9,10 +9,10 @@ package assignment
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/versioned"
 	"github.com/millrace/millrace/partition"
 )
 
@@ -38,11 +38,8 @@ type Assignment struct {
 
 // Decode reads a stored assignment.
 func Decode(data []byte, keyGroups int) (r Assignment, err error) {
-	err = json.Unmarshal(data, &r)
-	if r.V > Version || err == nil && r.V != Version {
-		return Assignment{}, fmt.Errorf("it is an assignment of version %d, and this build reads version %d", r.V, Version)
-	} else if err != nil {
-		return Assignment{}, fmt.Errorf("it is not an assignment: %w", err)
+	if err := versioned.Unmarshal(data, &r, &r.V, Version); err != nil {
+		return Assignment{}, fmt.Errorf("reading the assignment: %w", err)
 	}
 	owned := make([]bool, keyGroups)
 	for _, m := range r.Members {

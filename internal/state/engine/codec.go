@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/internal/versioned"
 	"github.com/millrace/millrace/partition"
 )
 
@@ -97,8 +98,8 @@ func (g *Group) Restore(data []byte) error {
 	if len(data) <= crc32.Size {
 		return fmt.Errorf("%w: an entry of group %d has only %d bytes", ErrDamaged, g.index, len(data))
 	}
-	if data[0] > version {
-		return fmt.Errorf("%w: group %d has format version %d and this build reads %d; upgrade it", ErrNewer, g.index, data[0], version)
+	if err := versioned.Check(int(data[0]), version); versioned.IsNewer(err) {
+		return fmt.Errorf("%w: group %d: %w", ErrNewer, g.index, err)
 	}
 	body, sum := data[:len(data)-crc32.Size], data[len(data)-crc32.Size:]
 	if crc32.ChecksumIEEE(body) != binary.LittleEndian.Uint32(sum) {

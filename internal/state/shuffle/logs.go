@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/versioned"
 )
 
 const (
@@ -54,11 +55,7 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 	}
 	err := l.checkpoint.Replay(ctx, func(e streams.Entry) error {
 		l.checkpoints++
-		err := json.Unmarshal(e.Data, &totals)
-		if totals.V != checkpointVersion {
-			err = fmt.Errorf("it has version %d, and this build reads version %d", totals.V, checkpointVersion)
-		}
-		if err != nil {
+		if err := versioned.Unmarshal(e.Data, &totals, &totals.V, checkpointVersion); err != nil {
 			return wire.Damaged(p.Meta(), e, err)
 		}
 		return nil

@@ -2,21 +2,21 @@ package wire
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/internal/versioned"
 )
 
 // ErrDamaged means that stored bytes are not of their format.
 var ErrDamaged = errors.New("it is cut short or damaged")
 
-// Open returns a reader of what follows data's first byte, which must be the given version.
+// Open returns a reader of what follows data's first byte, its version, which is at most the given one.
 func Open(data []byte, version byte) (varint.Reader, error) {
-	switch {
-	case len(data) == 0 || data[0] < version:
+	if len(data) == 0 {
 		return varint.Reader{}, ErrDamaged
-	case data[0] > version:
-		return varint.Reader{}, fmt.Errorf("it has version %d, and this build reads up to %d; upgrade Millrace", data[0], version)
+	}
+	if err := versioned.Check(int(data[0]), int(version)); err != nil {
+		return varint.Reader{}, err
 	}
 	return varint.NewReader(data[1:]), nil
 }
