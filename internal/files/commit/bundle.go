@@ -66,6 +66,8 @@ type Bundle struct {
 	// CaughtUp says that the source held nothing beyond this bundle when it was
 	// cut. Time spent behind the source does not count as a quiet stream.
 	CaughtUp bool `json:"caught_up,omitempty"`
+	// Backlog is how many sequences the source held beyond it.
+	Backlog uint64 `json:"backlog,omitempty"`
 	// Last says that the pipeline has ended with Number+1 bundles. Every
 	// pipeline with a source has a last bundle, which may be empty.
 	Last bool `json:"last,omitempty"`

@@ -38,13 +38,15 @@ type state struct {
 	Panes paneCounts       `json:"panes,omitempty"`
 	// Folders holds the end of the last window of each folder that awaits its marker.
 	Folders map[string]Millis `json:"folders"`
+	// Passed holds those that the watermark has passed, each with the source's last sequence at that moment.
+	Passed map[string]uint64 `json:"passed,omitempty"`
 
 	Dead      []DeadLetters `json:"dead,omitempty"`
 	DeadSince Millis        `json:"dead_since,omitempty"`
 }
 
 func newState() state {
-	return state{Arrived: map[int64]*attempts{}, Watermark: never, Open: map[Millis]*pane{}, Folders: map[string]Millis{}}
+	return state{Arrived: map[int64]*attempts{}, Watermark: never, Open: map[Millis]*pane{}, Folders: map[string]Millis{}, Passed: map[string]uint64{}}
 }
 
 // Totals are counts since the pipeline was made.
@@ -149,6 +151,8 @@ func Restore(c Config, data []byte) (*Gatherer, Committed, error) {
 		return nil, Committed{}, err
 	}
 	g := NewGatherer(c)
-	g.state = stored.state
+	if g.state = stored.state; g.Passed == nil {
+		g.Passed = map[string]uint64{}
+	}
 	return g, stored.Committed, nil
 }

@@ -130,23 +130,10 @@ func (g *Gatherer) dueRound(quiet bool) *Round {
 	if len(g.Dead) > 0 && g.Now-g.DeadSince >= g.config.patience() {
 		g.commit(round, Header{Window: GlobalWindow}, 0, &pane{})
 	}
-
-	// No event moves the watermark of a stream that has gone quiet, so there the
-	// cut's time closes folders.
-	closed := g.Watermark
-	if len(g.Open) == 0 && quiet {
-		closed = max(closed, g.Cut.Time-span(g.config.Lateness))
-	}
-	for folder, end := range g.Folders {
-		if end <= closed {
-			round.Folders = append(round.Folders, folder)
-			delete(g.Folders, folder)
-		}
-	}
+	round.Folders = g.closeFolders(quiet)
 	if len(round.commits) == 0 && len(round.Folders) == 0 {
 		return nil
 	}
-	slices.Sort(round.Folders)
 	return round
 }
 
@@ -169,6 +156,7 @@ func (g *Gatherer) lastRound() *Round {
 	round.commits[len(round.commits)-1].Last = true
 	round.Folders = slices.Sorted(maps.Keys(g.Folders))
 	clear(g.Folders)
+	clear(g.Passed)
 	clear(g.Open)
 	clear(g.Arrived)
 	g.claimed = nil

@@ -19,6 +19,7 @@ type stream struct {
 	g      *Gatherer
 	next   Bundle
 	behind bool
+	held   uint64 // the source's last sequence, if that is beyond the bundle
 	others uint64 // messages on other subjects in each bundle
 }
 
@@ -44,6 +45,7 @@ func (s *stream) cut(at int64, events ...int64) string {
 			Destination: string(to), Window: &Window{m.WindowStart(time.Minute), m}, Files: []File{tempFile(b.Number, "a", i, 1)},
 		})
 	}
+	b.Backlog = max(s.held, b.Source.Last) - b.Source.Last
 	s.next = Bundle{Number: b.Number + 1, Source: After(b.Source.Last)}
 	var due []string
 	for _, round := range feed(s.t, s.g, Announce(b, 1, "a", written)...) {
@@ -135,6 +137,34 @@ func TestFolderIsMarkedAfterItsLastWindow(t *testing.T) {
 	s.want("", 3609)
 	s.want("2026-01-01/12", 3610)
 	s.want("2026-01-01", 12*3600+10)
+}
+
+func TestFolderIsNotMarkedWhileABacklogHoldsSomeOfIt(t *testing.T) {
+	const day = 24 * 3600
+	s := newStream(t, "%F")
+	s.behind, s.held = true, 4
+	s.want("1200/0*1", 9*day, 1, day)
+	s.want("", 9*day+1, 2)
+	s.behind = false
+	s.want("", 9*day+2, 3) // all is read, and two of its records wait in a late pane
+	s.want("1200/1*2 2026-01-01", 9*day+71)
+}
+
+func TestFolderIsMarkedThoughThePipelineNeverCatchesUp(t *testing.T) {
+	s := newStream(t, "%F/%H")
+	s.behind, s.held = true, 3
+	s.want("1159/0*1", 10, -1, 10)
+	s.held = 100
+	s.want("2026-01-01/11", 11, 11)
+}
+
+func TestLaterRecordsDoNotHoldAMarkerBack(t *testing.T) {
+	s := newStream(t, "%F/%H")
+	s.behind, s.held = true, 3
+	s.want("1159/0*1", 10, -1, 10)
+	s.want("", 11, -2)
+	s.want("", 50, -100)
+	s.want("1159/1*1 2026-01-01/11", 81)
 }
 
 func TestFolderIsMarkedWhileOtherSubjectsAreBusy(t *testing.T) {

@@ -173,7 +173,7 @@ func (c *cutter) next(ctx context.Context, state control.State, last uint64, now
 	}
 	b.Source.Last = end
 	if c.spec.Windowed() {
-		b.Time, b.CaughtUp = commit.MillisOf(now), end == last
+		b.Time, b.CaughtUp, b.Backlog = commit.MillisOf(now), end == last, last-end
 	}
 	return b, true, nil
 }
