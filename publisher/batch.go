@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/record/program"
 )
 
 const (
@@ -22,9 +22,8 @@ const (
 // are stored in the order in which they were added. It is not safe for concurrent use.
 type Batch struct {
 	publisher *Publisher
-	scanner   *record.Scanner
-	keyer     *keying.Keyer // nil if the pipeline has no key
-	lanes     map[int]*lane // by key group, or one under -1
+	program   *program.Program // made at the first event, so that NewBatch need not fail
+	lanes     map[int]*lane    // by key group, or one under -1
 
 	encoded bytes.Buffer
 }
@@ -65,8 +64,11 @@ func (b *Batch) Add(event any) error {
 
 // prepare returns the event on one line, and its group, or -1 if the pipeline finds that itself.
 func (b *Batch) prepare(event any) (line []byte, group int, err error) {
-	if err := b.start(); err != nil {
-		return nil, 0, err
+	s := &b.publisher.pipeline.Spec
+	if b.program == nil {
+		if b.program, err = s.KeyProgram(); err != nil {
+			return nil, 0, err
+		}
 	}
 	data, isJSON := event.([]byte)
 	if !isJSON {
@@ -78,38 +80,17 @@ func (b *Batch) prepare(event any) (line []byte, group int, err error) {
 		}
 		data = b.encoded.Bytes()
 	}
-	if err := b.scanner.Scan(&record.Record{Msg: &record.Message{}, Data: bytes.TrimSpace(data)}); err != nil {
+	if group, err = b.program.Group(&record.Record{Msg: &record.Message{}, Data: bytes.TrimSpace(data)}); err != nil {
 		return nil, 0, err
 	}
-	if b.keyer != nil {
-		if _, group, err = b.keyer.Key(b.scanner.Value(0)); err != nil {
-			return nil, 0, err
-		}
-	}
-	if !b.publisher.pipeline.Spec.SkipShuffle {
+	if !s.SkipShuffle {
 		group = -1
 	}
-	line = b.scanner.JSON()
+	line = b.program.Fields().JSON()
 	if most := b.publisher.in.MaxData(); len(line) >= most {
 		return nil, 0, fmt.Errorf("its %d bytes do not fit a message of %d: `millrace publish` takes larger records", len(line), most)
 	}
 	return line, group, nil
-}
-
-// start makes the scanner at the first event, so that NewBatch need not fail.
-func (b *Batch) start() (err error) {
-	if b.scanner != nil {
-		return nil
-	}
-	s := &b.publisher.pipeline.Spec
-	if !s.HasKeyed() {
-		b.scanner, err = record.NewScanner()
-		return err
-	}
-	if b.keyer, err = keying.New(s.Key, s.Scheme()); err == nil {
-		b.scanner, err = record.NewScanner(s.Key)
-	}
-	return err
 }
 
 // Len returns the number of events that are not known to be stored.

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/program"
 	"github.com/millrace/millrace/internal/state/aggregate"
 )
 
@@ -124,23 +125,19 @@ func checkTimes(s spec.Spec, records []record.Record) (early bool, err error) {
 	if s.Time == "" {
 		return false, nil
 	}
-	scanner, err := record.NewScanner(s.Time)
-	if err != nil {
-		return false, err
-	}
-	parser, err := record.NewTimeParser(s.TimeFormat, s.Timezone)
+	p, err := program.Compile(program.Config{Time: s.Time, TimeFormat: s.TimeFormat, Timezone: s.Timezone, Fields: []string{s.Time}})
 	if err != nil {
 		return false, err
 	}
 	var first error
 	for i := range records {
-		if scanner.Scan(&records[i]) != nil || scanner.Value(0).Absent() {
+		if p.Read(&records[i]) != nil || p.Fields().Value(0).Absent() {
 			continue
 		}
-		t, err := parser.Parse(scanner.Value(0))
+		t, err := p.Time()
 		switch _, line := records[i].Place(); {
 		case err != nil:
-			first = cmp.Or(first, refuse("line %d: time field `%s`: %w", line, s.Time, err))
+			first = cmp.Or(first, refuse("line %d: %w", line, err))
 		case s.TimeFormat == "" && t.UTC().Format(time.DateOnly) == "1970-01-01":
 			early = true
 		default:

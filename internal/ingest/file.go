@@ -14,6 +14,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -202,7 +203,7 @@ func (f *file) first(ctx context.Context, n int, styles map[string]record.Style)
 	err = f.inspect(ctx, func(r *input.Reader) error {
 		pack := record.Pack{Input: f.name, Text: r.Info().Format == input.Text, Styles: styles}
 		flush := func() {
-			records = slices.AppendSeq(records, record.Split(&record.Message{Header: pack.Header(), Data: bytes.Clone(pack.Bytes())}))
+			records = slices.AppendSeq(records, record.Split(&record.Message{Time: time.Now().UTC(), Header: pack.Header(), Data: bytes.Clone(pack.Bytes())}))
 			pack.Reset()
 		}
 		defer flush()

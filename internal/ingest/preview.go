@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/record/program"
+	"github.com/millrace/millrace/internal/state/engine"
 )
 
 // previewRecords is how many records of each input a preview shows.
@@ -70,50 +72,45 @@ func (in *Inputs) Preview(ctx context.Context, s spec.Spec) (*Preview, error) {
 	return preview, nil
 }
 
-// previewer reads records with the parts that the stages use.
+// previewer reads records with the stages' own programs.
 type previewer struct {
-	spec        spec.Spec
-	numbers     numberFields
-	destination *naming.Destination
-	fileName    *naming.FileName
-	times       *record.TimeParser
-	keyer       *keying.Keyer
-	scanner     *record.Scanner
-	index       map[string]int // of each path in the scanner
+	spec    spec.Spec
+	numbers numberFields
+	shown   *program.Program // finds the time and the numbers, whether or not a stage needs them
+
+	files    *program.Program // nil without a files stage
+	encoder  *format.Encoder
+	fileName *naming.FileName
+	keyed    *engine.Engine // nil without a keyed stage
 }
 
 func newPreviewer(s spec.Spec) (p *previewer, err error) {
-	p = &previewer{spec: s, index: map[string]int{}}
-	paths, _, err := fieldsOf(s)
-	if err != nil {
-		return nil, err
-	}
+	p = &previewer{spec: s}
 	if p.numbers, err = numbersOf(s); err != nil {
 		return nil, err
 	}
-	for _, name := range p.numbers.names {
-		paths = append(paths, memberPath(name))
-	}
-	for i, field := range paths {
-		p.index[field] = i
-	}
-	if p.destination, err = naming.ParseDestination(s.Destination); err != nil {
-		return nil, err
-	}
-	if p.times, err = record.NewTimeParser(s.TimeFormat, s.Timezone); err != nil {
-		return nil, err
-	}
 	if s.HasFiles() {
+		f, err := format.New(format.Config{Format: s.Format, Columns: s.Columns})
+		if err != nil {
+			return nil, err
+		}
+		if p.files, p.encoder, err = s.FilesProgram(f); err != nil {
+			return nil, err
+		}
 		if p.fileName, err = naming.ParseFileName(s.Prefix, s.ShardTemplate, s.Suffix, s.Windowed()); err != nil {
 			return nil, err
 		}
 	}
-	if s.Key != "" {
-		if p.keyer, err = newKeyer(s); err != nil {
+	if s.HasKeyed() {
+		if p.keyed, err = engine.NewReader(engine.ConfigOf(&s)); err != nil {
 			return nil, err
 		}
 	}
-	p.scanner, err = record.NewScanner(paths...)
+	shown := program.Config{Time: s.Time, TimeFormat: s.TimeFormat, Timezone: s.Timezone}
+	for _, name := range p.numbers.names {
+		shown.Fields = append(shown.Fields, memberPath(name))
+	}
+	p.shown, err = program.Compile(shown)
 	return p, err
 }
 
@@ -150,63 +147,46 @@ func (p *previewer) input(ctx context.Context, f *file) (InputPreview, error) {
 func (p *previewer) record(r *record.Record) RecordPreview {
 	shown := RecordPreview{Data: fmt.Sprintf("%.200s", r.Data), Numbers: map[string]string{}}
 	_, shown.Line = r.Place()
-	err := p.scanner.Scan(r)
-	if err == nil {
-		err = cmp.Or(p.key(&shown), p.place(&shown), p.readNumbers(&shown))
-	}
-	if err != nil {
+	if err := cmp.Or(p.key(r, &shown), p.place(r, &shown)); err != nil {
 		shown.DeadLetter = err.Error()
+	}
+	if p.shown.Read(r) != nil {
+		return shown
+	}
+	if t, err := p.shown.Time(); err == nil && p.spec.Time != "" {
+		shown.Time = &t
+	}
+	for i, name := range p.numbers.names {
+		if number, _ := p.shown.Fields().Number(i); number != nil {
+			shown.Numbers[name] = string(number)
+		}
 	}
 	return shown
 }
 
-func (p *previewer) value(field string) record.Value { return p.scanner.Value(p.index[field]) }
-
-func (p *previewer) key(shown *RecordPreview) error {
-	if p.keyer == nil {
+func (p *previewer) key(r *record.Record, shown *RecordPreview) error {
+	if p.keyed == nil {
 		return nil
 	}
-	key, group, err := p.keyer.Key(p.value(p.spec.Key))
-	if err == nil {
+	key, group, err := p.keyed.Check(r)
+	if key != nil {
 		shown.Key, shown.Group = new(string(key)), &group
 	}
 	return err
 }
 
-func (p *previewer) place(shown *RecordPreview) (err error) {
-	t := time.Now().UTC()
-	if p.spec.Time != "" {
-		if t, err = p.times.Parse(p.value(p.spec.Time)); err != nil {
-			return fmt.Errorf("time field `%s`: %w", p.spec.Time, err)
-		}
-		shown.Time = &t
-	}
-	if p.fileName == nil {
+func (p *previewer) place(r *record.Record, shown *RecordPreview) error {
+	if p.files == nil {
 		return nil
 	}
-	var values []record.Value
-	for _, field := range p.destination.Fields() {
-		values = append(values, p.value(field))
+	folder, t, err := p.files.Place(nil, r)
+	if err != nil {
+		return err
 	}
-	folder, err := p.destination.Append(nil, values, t)
-	if err == nil {
-		if p.spec.Windowed() {
-			t = commit.MillisOf(t).WindowStart(p.spec.Window).Time()
-		}
-		shown.Path = path.Join(string(folder), p.fileName.Name(0, max(1, p.spec.Shards), t, 0))
+	if p.spec.Windowed() {
+		t = commit.MillisOf(t).WindowStart(p.spec.Window).Time()
 	}
+	shown.Path = path.Join(string(folder), p.fileName.Name(0, max(1, p.spec.Shards), t, 0))
+	_, err = p.encoder.Append(nil)
 	return err
-}
-
-func (p *previewer) readNumbers(shown *RecordPreview) error {
-	for _, name := range p.numbers.names {
-		number, err := p.scanner.Number(p.index[memberPath(name)])
-		if err != nil {
-			return err
-		}
-		if number != nil {
-			shown.Numbers[name] = string(number)
-		}
-	}
-	return nil
 }

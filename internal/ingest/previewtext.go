@@ -11,7 +11,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
+
+	"github.com/millrace/millrace/internal/record"
 )
 
 // WriteText writes the preview for a person to read.
@@ -24,13 +25,13 @@ func (p *Preview) WriteText(w io.Writer) error {
 		if i > 0 {
 			out.WriteByte('\n')
 		}
-		fmt.Fprintf(&out, "%s: %s\n", printable(in.Name), in.summary())
+		fmt.Fprintf(&out, "%s: %s\n", record.Printable(in.Name), in.summary())
 		if len(in.Columns) > 0 {
-			fmt.Fprintf(&out, "  columns: %s\n", printable(strings.Join(in.Columns, ", ")))
+			fmt.Fprintf(&out, "  columns: %s\n", record.Printable(strings.Join(in.Columns, ", ")))
 		}
 		for _, name := range slices.Sorted(maps.Keys(in.Numbers)) {
 			if style := in.Numbers[name]; style == "point" || style == "comma" {
-				fmt.Fprintf(&out, "  %s: numbers with a decimal %s\n", printable(name), style)
+				fmt.Fprintf(&out, "  %s: numbers with a decimal %s\n", record.Printable(name), style)
 			}
 		}
 		writeTable(&out, in.Records)
@@ -69,7 +70,7 @@ func writeTable(out *bytes.Buffer, records []RecordPreview) {
 	for _, row := range rows {
 		for i, cell := range row {
 			if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[i] != "" }) {
-				fmt.Fprint(table, "\t", printable(cmp.Or(cell, "-")))
+				fmt.Fprint(table, "\t", record.Printable(cmp.Or(cell, "-")))
 			}
 		}
 		fmt.Fprintln(table)
@@ -101,14 +102,4 @@ func clip(text string) string {
 		return short + "..."
 	}
 	return text
-}
-
-// printable keeps an input from sending control codes to a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
 }

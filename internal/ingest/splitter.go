@@ -4,8 +4,7 @@ import (
 	"github.com/millrace/millrace/internal/ingest/input"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/record/keying"
-	"github.com/millrace/millrace/partition"
+	"github.com/millrace/millrace/internal/record/program"
 )
 
 // chunkBytes is how much input is split by key group at a time when
@@ -16,8 +15,7 @@ const chunkBytes = 8 << 20
 // chunk of them, and gives it to a packer one key group after the other.
 type splitter struct {
 	packer  *packer
-	scanner *record.Scanner
-	keyer   *keying.Keyer
+	program *program.Program
 	current record.Record
 
 	data   []byte
@@ -34,38 +32,22 @@ type held struct {
 
 const heldSize = 48
 
-func newKeyer(s spec.Spec) (*keying.Keyer, error) {
-	return keying.New(s.Key, partition.Scheme{
-		Partitioner: partition.Partitioner(s.Partitioner), KeyType: partition.KeyType(s.KeyType), Groups: s.KeyGroups,
-	})
-}
-
 func newSplitter(s spec.Spec, p *packer) (*splitter, error) {
-	scanner, err := record.NewScanner(s.Key)
-	if err != nil {
-		return nil, err
-	}
-	keyer, err := newKeyer(s)
+	keys, err := s.KeyProgram()
 	if err != nil {
 		return nil, err
 	}
 	pack := &p.packs[0]
 	return &splitter{
-		packer: p, scanner: scanner, keyer: keyer, groups: make([][]held, s.KeyGroups),
+		packer: p, program: keys, groups: make([][]held, s.KeyGroups),
 		current: record.Record{Msg: &record.Message{Header: pack.Header()}, Text: pack.Text},
 	}, nil
 }
 
 // groupOf is 0 for a record with no usable key; that group's worker dead-letters it.
 func (s *splitter) groupOf(rec input.Record) int {
-	s.current.Data = rec.Data
-	if rec.Rejected != "" || s.scanner.Scan(&s.current) != nil {
-		return 0
-	}
-	_, group, err := s.keyer.Key(s.scanner.Value(0))
-	if err != nil {
-		return 0
-	}
+	s.current.Data, s.current.Rejected = rec.Data, rec.Rejected
+	group, _ := s.program.Group(&s.current)
 	return group
 }
 

@@ -148,6 +148,14 @@ func parseField(path string) (field, error) {
 	return f, nil
 }
 
+// MemberName returns a path without its "field:", or false if it leads outside the record's body.
+func MemberName(path string) (name string, ok bool) {
+	if f, _ := parseField(path); f.origin == fromBody {
+		return f.name, true
+	}
+	return "", false
+}
+
 // subjectToken returns token n of a subject, or "" if there is none.
 func subjectToken(subject string, n int) string {
 	if n == 0 {

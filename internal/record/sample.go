@@ -119,25 +119,15 @@ func (s *FieldSample) hint(f *field, names []string) string {
 		wanted = f.path
 	}
 	if nearest, ok := Nearest(wanted, names); ok {
-		return "the records have `" + printable(nearest) + "`"
+		return "the records have `" + Printable(nearest) + "`"
 	}
 	names = slices.Clone(names)
 	slices.SortStableFunc(names, func(a, b string) int { return strings.Count(a, ".") - strings.Count(b, ".") })
-	hint := "the records have `" + printable(strings.Join(names[:min(len(names), listed)], "`, `")) + "`"
+	hint := "the records have `" + Printable(strings.Join(names[:min(len(names), listed)], "`, `")) + "`"
 	if len(names) > listed {
 		hint += fmt.Sprintf(" and %d more", len(names)-listed)
 	}
 	return hint
-}
-
-// printable keeps a record's names from sending control codes to a terminal.
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, s)
 }
 
 // Nearest returns the name that was most likely meant: the same but for case,

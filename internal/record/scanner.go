@@ -20,7 +20,7 @@ type Scanner struct {
 	doc     []byte // the record as a JSON object
 	decoded []byte // a CloudEvent's data_base64, if it held JSON
 	arena   []byte // holds whatever had to be built for this record
-	text    []byte // a text record that nobody has needed as JSON yet
+	text    []byte // the record, if it is a line of text
 
 	stylesHeader string // what the styles were read from
 	styles       styleSet
@@ -61,7 +61,7 @@ func (s *Scanner) Scan(r *Record) error {
 	err := s.scan(r)
 	if err != nil {
 		s.parser.pass++
-		s.msg, s.doc = nil, nil
+		s.msg, s.doc, s.text = nil, nil, nil
 	}
 	return err
 }
@@ -76,9 +76,8 @@ func (s *Scanner) scan(r *Record) error {
 		if !utf8.Valid(r.Data) {
 			return errors.New("the text is not valid UTF-8")
 		}
-		if s.envelope.data == nil && len(r.Data) > 0 {
-			s.text = r.Data
-			return nil
+		if s.text = r.Data; s.envelope.data == nil && len(r.Data) > 0 {
+			return nil // nobody has needed it as JSON yet
 		}
 		return s.parse(s.wrapText(r.Data))
 	case !r.whole && r.Msg.kind() == binaryEvent:
@@ -240,11 +239,14 @@ func (s *Scanner) readStyles() {
 	s.stylesHeader = header
 }
 
+// Line returns the record if it is a line of text, and otherwise nil.
+func (s *Scanner) Line() []byte { return s.text }
+
 // JSON returns the record as a JSON object on one line, without a newline. That
 // is its own bytes, unless it is pretty-printed, a line of text ({"line":...})
 // or a binary CloudEvent (its structured form).
 func (s *Scanner) JSON() []byte {
-	if s.text != nil {
+	if s.doc == nil && s.text != nil {
 		return s.wrapText(s.text)
 	}
 	if !s.parser.newlines {

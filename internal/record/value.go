@@ -145,27 +145,6 @@ func appendUnescaped(dst, text []byte) []byte {
 	}
 }
 
-// AppendString writes text as a JSON string, escaping only what it must.
-func AppendString[T string | []byte](dst []byte, text T) []byte {
-	const hex = "0123456789abcdef"
-	dst = append(dst, '"')
-	from := 0
-	for i := range len(text) {
-		c := text[i]
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
-		}
-		dst = append(dst, text[from:i]...)
-		from = i + 1
-		if j := strings.IndexByte("\"\\\n\r\t", c); j >= 0 {
-			dst = append(dst, '\\', `"\nrt`[j])
-		} else {
-			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
-		}
-	}
-	return append(append(dst, text[from:]...), '"')
-}
-
 // appendCompact copies valid JSON without the space between its tokens.
 func appendCompact(dst, b []byte) []byte {
 	for i := 0; i < len(b); {

@@ -139,9 +139,9 @@ func (p *Pipeline) apply(e any, route func(*record.Record) int) error {
 		m.Data, err = json.Marshal(e)
 		p.must(err)
 	}
-	for r := range record.Split(m) {
-		index := route(&r)
-		if err := p.step(index, func(g *engine.Group) error { return g.Apply(&r, index) }); err != nil {
+	for r := range p.engine.Records(m) {
+		index := route(r)
+		if err := p.step(index, func(g *engine.Group) error { return g.Apply(r, index) }); err != nil {
 			return err
 		}
 	}

@@ -6,11 +6,12 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
+
+	"github.com/millrace/millrace/internal/record"
 )
 
 const eraseLine = "\r\x1b[K"
@@ -77,12 +78,11 @@ func (l *logFlags) logger(c *console) (zerolog.Logger, error) {
 	return log, fmt.Errorf("--log-format %q: choose text or json", l.format)
 }
 
-// printable keeps text that came from records from steering a terminal.
+// printable is [record.Printable] for text of several lines.
 func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = record.Printable(line)
+	}
+	return strings.Join(lines, "\n")
 }

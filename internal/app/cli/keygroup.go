@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/record/program"
 	"github.com/millrace/millrace/partition"
 )
 
@@ -55,11 +56,7 @@ func addSchemeFlags(cmd *cobra.Command) *partition.Scheme {
 
 // printGroups reads each value as a stage would: as a record's key field.
 func printGroups(out io.Writer, values io.Reader, scheme partition.Scheme) error {
-	keyer, err := keying.New("key", scheme)
-	if err != nil {
-		return err
-	}
-	scanner, err := record.NewScanner("key")
+	keys, err := program.Compile(program.Config{Key: "key", Scheme: scheme})
 	if err != nil {
 		return err
 	}
@@ -73,10 +70,7 @@ func printGroups(out io.Writer, values io.Reader, scheme partition.Scheme) error
 		if !json.Valid(value) {
 			return spec.Errorf("line %d is not a JSON value; put a string in double quotes, or give keys as arguments", n)
 		}
-		group := 0
-		if err = scanner.Scan(&record.Record{Msg: &record.Message{}, Data: fmt.Appendf(nil, `{"key":%s}`, value)}); err == nil {
-			_, group, err = keyer.Key(scanner.Value(0))
-		}
+		group, err := keys.Group(&record.Record{Msg: &record.Message{}, Data: fmt.Appendf(nil, `{"key":%s}`, value)})
 		if err != nil {
 			return spec.Errorf("line %d: %w", n, err)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
+	"github.com/millrace/millrace/internal/record"
 )
 
 const (
@@ -160,11 +161,11 @@ func describeLetter(stage control.Stage, letter deadletter.Letter) letterRow {
 // clip bounds users' text, and escapes the bytes that JSON would replace.
 func clip(text string) string {
 	if len(text) <= maxTextShown {
-		return status.Harmless(strings.TrimSuffix(text, "\n"))
+		return record.Printable(strings.TrimSuffix(text, "\n"))
 	}
 	end := maxTextShown
 	for end > maxTextShown-utf8.UTFMax && !utf8.RuneStart(text[end]) {
 		end--
 	}
-	return status.Harmless(text[:end]) + "…"
+	return record.Printable(text[:end]) + "…"
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/record"
 )
 
 // ScrapeTimeout bounds a scrape, within Prometheus's default of 10 s.
@@ -69,7 +70,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	for _, p := range read.(*Report).Pipelines {
-		name := Harmless(p.Name) // a label must be UTF-8, and an unreadable spec's name is unchecked
+		name := record.Printable(p.Name) // a label must be UTF-8, and an unreadable spec's name is unchecked
 		gauge(c.halted, oneIf(p.Halt != nil), name)
 		if gauge(c.readable, oneIf(p.Error == "" && p.ID != ""), name); p.Error != "" {
 			continue

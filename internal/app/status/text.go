@@ -8,19 +8,21 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/millrace/millrace/internal/record"
 )
 
 // causesListed is how many causes of dead letters the text lists for a stage.
 const causesListed = 5
 
-// page collects lines. Every line goes through Harmless, so no field can be forgotten.
+// page collects lines. Every line goes through record.Printable, so no field can be forgotten.
 type page struct {
 	strings.Builder
 	now time.Time
 }
 
 func (p *page) line(format string, args ...any) {
-	p.WriteString(strings.TrimRight(Harmless(fmt.Sprintf(format, args...)), " ") + "\n")
+	p.WriteString(strings.TrimRight(record.Printable(fmt.Sprintf(format, args...)), " ") + "\n")
 }
 
 func (p *page) field(label, format string, args ...any) {

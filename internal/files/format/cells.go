@@ -105,7 +105,7 @@ func (e *Encoder) number(i int, v record.Value) ([]byte, error) {
 	if v.Kind == record.Number {
 		return v.Raw, nil
 	}
-	name, _ := memberName(e.format.columns[i].Name)
+	name, _ := record.MemberName(e.format.columns[i].Name)
 	var err error
 	e.cell, err = v.AppendNumber(e.cell[:0], e.scanner.Style(name))
 	return e.cell, err

@@ -52,7 +52,7 @@ type Column struct {
 func (c Column) String() string {
 	name := c.Name
 	if name != strings.TrimSpace(name) || strings.ContainsAny(name, "\",:()\n\r") {
-		name = string(appendJSONString(nil, []byte(name)))
+		name = string(record.AppendString(nil, name))
 	}
 	return name + ":" + c.typeName()
 }
@@ -62,23 +62,6 @@ func (c Column) typeName() string {
 		return fmt.Sprintf("decimal(%d,%d)", c.Precision, c.Scale)
 	}
 	return string(c.Type)
-}
-
-// appendJSONString quotes valid UTF-8 without allocating, which encoding/json cannot.
-func appendJSONString(dst, text []byte) []byte {
-	const hex = "0123456789abcdef"
-	dst = append(dst, '"')
-	for _, c := range text {
-		switch {
-		case c == '"' || c == '\\':
-			dst = append(dst, '\\', c)
-		case c < ' ':
-			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
-		default:
-			dst = append(dst, c)
-		}
-	}
-	return append(dst, '"')
 }
 
 // ParseColumns reads "name:type,...". A name without a type is a string

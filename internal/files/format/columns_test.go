@@ -46,7 +46,7 @@ func TestValueThatDoesNotFitNamesItsField(t *testing.T) {
 		"timestamp":    {`"03/04/2026"`, `true`},
 	} {
 		for _, name := range []string{CSV, Parquet} {
-			e := must(must(New(Config{Format: name, Columns: "ok,amount:" + kind})).NewEncoder(Times{}))
+			e := newEncoder(must(New(Config{Format: name, Columns: "ok,amount:" + kind})))
 			for _, value := range values {
 				row, err := encode(e, []byte("before"), `{"ok":"x","amount":`+value+`}`)
 				if err == nil || !strings.Contains(err.Error(), "`amount`") || string(row) != "before" {
@@ -63,7 +63,7 @@ func TestFieldsWithNoColumnAreKept(t *testing.T) {
 		`{"geo":{"city":"Oslo","zip":1},"a":2,"_extra":3,"q\"\n":null}`,
 		`{"specversion":"1.0","id":"7","data":{"a":5}}`))
 	want := []string{"a|geo.city|subject:2|_extra", "1||eu|", "1||eu|", "|Oslo|eu|",
-		`2|Oslo|eu|{"geo":{"city":"Oslo","zip":1},"_extra":3,"q\"\u000a":null}`,
+		`2|Oslo|eu|{"geo":{"city":"Oslo","zip":1},"_extra":3,"q\"\n":null}`,
 		`5||eu|{"specversion":"1.0","id":"7","data":{"a":5}}`}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -14,6 +14,7 @@ import (
 	"github.com/parquet-go/parquet-go"
 
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/program"
 )
 
 func must[T any](v T, err error) T {
@@ -23,9 +24,20 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func encode(e *Encoder, dst []byte, body string) ([]byte, error) {
+// An encoder is an Encoder with the program that feeds it.
+type encoder struct {
+	*Encoder
+	program *program.Program
+}
+
+func newEncoder(f *Format, fields ...string) encoder {
+	p := must(program.Compile(program.Config{Fields: append(f.Fields(), fields...), Lines: f.name == Text}))
+	return encoder{must(f.NewEncoder(Times{}, p.Fields())), p}
+}
+
+func encode(e encoder, dst []byte, body string) ([]byte, error) {
 	m := &record.Message{Subject: "orders.eu", Data: []byte(body)}
-	if err := e.Scan(&record.Record{Msg: m, Data: m.Data}); err != nil {
+	if err := e.program.Read(&record.Record{Msg: m, Data: m.Data}); err != nil {
 		return dst, err
 	}
 	return e.Append(dst)
@@ -33,7 +45,7 @@ func encode(e *Encoder, dst []byte, body string) ([]byte, error) {
 
 func fileOf(t *testing.T, f *Format, records ...string) []byte {
 	t.Helper()
-	e := must(f.NewEncoder(Times{}))
+	e := newEncoder(f)
 	var rows []byte
 	for _, r := range records {
 		rows = must(encode(e, rows, r))
@@ -205,7 +217,7 @@ func TestLines(t *testing.T) {
 		{Text, "a", `{"a":`, ""},
 		{Text, "a", `{"a":1}`, "{\"a\":1}\n"},
 	} {
-		got, err := encode(must(must(New(Config{Format: c.format})).NewEncoder(Times{}, c.field)), nil, c.body)
+		got, err := encode(newEncoder(must(New(Config{Format: c.format})), c.field), nil, c.body)
 		if string(got) != c.want || (err != nil) != (c.want == "") {
 			t.Errorf("%+v: got %q, %v", c, got, err)
 		}
@@ -217,12 +229,12 @@ func TestRowsTakeNoAllocation(t *testing.T) {
 		if c.Format != "" {
 			c.Columns = "n:int,f:float,d:decimal(9,2),s,t:timestamp,b:bool"
 		}
-		e := must(must(New(c)).NewEncoder(Times{}))
+		e := newEncoder(must(New(c)))
 		m := &record.Message{Data: []byte(`{"n":1,"f":2.5,"d":"3.10","s":"\u00e9","t":"2026-01-02T03:04:05Z","b":true,"x":[]}`)}
 		r := record.Record{Msg: m, Data: m.Data}
 		var row []byte
 		allocations := testing.AllocsPerRun(50, func() {
-			if err := e.Scan(&r); err != nil {
+			if err := e.program.Read(&r); err != nil {
 				t.Fatal(err)
 			}
 			row = must(e.Append(row[:0]))

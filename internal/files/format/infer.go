@@ -66,7 +66,7 @@ func (in *Inference) Records() int { return in.records }
 
 // admit gives a name a column, unless it is better left among the extra fields.
 func (in *Inference) admit(name string) bool {
-	member, _ := memberName(name)
+	member, _ := record.MemberName(name)
 	folded := strings.ToLower(name)
 	if name == "" || member != name || len(name) > maxColumnName || len(in.names) == maxColumns || in.folded[folded] {
 		return false

@@ -108,7 +108,7 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 	a.reserved = a.buffer
 	defer func() { a.memory.Release(a.reserved) }()
 
-	err = a.read(ctx, a.bundle.Source, func(r *record.Record) error {
+	err = a.read(ctx, a.bundle.Source, s.program, func(r *record.Record) error {
 		switch err := s.add(r); {
 		case err != nil:
 			return err

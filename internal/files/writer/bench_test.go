@@ -33,12 +33,11 @@ func BenchmarkBundle(b *testing.B) {
 			c.spec.Destination = "d={d}"
 			as := must(format.New(format.Config{Format: c.spec.Format, Compression: c.spec.Compression, Columns: c.spec.Columns}))
 			var pool chunkPool
-			var r record.Record
 			b.ReportAllocs()
 			for b.Loop() {
 				s := must(newSorter(&c.spec, as, &pool, 0))
-				for r = range record.Split(m) {
-					if err := s.add(&r); err != nil {
+				for r := range s.program.Records(m) {
+					if err := s.add(r); err != nil {
 						b.Fatal(err)
 					}
 				}

@@ -9,10 +9,10 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
-	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/program"
 )
 
 const (
@@ -38,13 +38,12 @@ type group struct {
 // sorter deals a bundle's records out to files, in memory. What it does
 // depends on the records alone, so every attempt makes the same files.
 type sorter struct {
-	spec        *spec.Spec
-	format      *format.Format
-	encoder     *format.Encoder
-	destination *naming.Destination
-	times       *record.TimeParser // nil unless a field holds the event time
-	pool        *chunkPool
-	firstShard  int
+	spec       *spec.Spec
+	format     *format.Format
+	encoder    *format.Encoder
+	program    *program.Program
+	pool       *chunkPool
+	firstShard int
 
 	byKey  map[string]*group
 	groups []*group
@@ -55,29 +54,16 @@ type sorter struct {
 	memory int64   // of the open files
 	busy   int     // open files with a compressor
 
-	values   []record.Value
 	key, row []byte
 }
 
 func newSorter(s *spec.Spec, f *format.Format, pool *chunkPool, bundle int64) (*sorter, error) {
-	destination, err := naming.ParseDestination(s.Destination)
-	if err != nil {
-		return nil, err
-	}
-	fields := slices.Clone(destination.Fields())
-	so := &sorter{
-		spec: s, format: f, destination: destination, pool: pool, byKey: map[string]*group{}, values: make([]record.Value, len(fields)),
+	p, encoder, err := s.FilesProgram(f)
+	return &sorter{
+		spec: s, format: f, program: p, encoder: encoder, pool: pool, byKey: map[string]*group{},
 		// Were it always shard 0, small bundles would fill only the first few.
 		firstShard: int(bundle % int64(max(s.Shards, 1))),
-	}
-	if s.Time != "" && (s.Windowed() || destination.UsesTime()) {
-		fields = append(fields, s.Time)
-		if so.times, err = record.NewTimeParser(s.TimeFormat, s.Timezone); err != nil {
-			return nil, err
-		}
-	}
-	so.encoder, err = f.NewEncoder(format.Times{Field: s.Time, Format: s.TimeFormat, Zone: s.Timezone}, fields...)
-	return so, err
+	}, err
 }
 
 // add puts the record in its file, or among the dead letters.
@@ -121,18 +107,7 @@ func (s *sorter) add(r *record.Record) error {
 // read leaves the record's destination in s.key and its row in s.row, and
 // returns its event time. An error is the reason for a dead letter.
 func (s *sorter) read(r *record.Record) (t time.Time, err error) {
-	if err := s.encoder.Scan(r); err != nil {
-		return t, err
-	}
-	if t = r.Msg.Time; s.times != nil {
-		if t, err = s.times.Parse(s.encoder.Value(len(s.values))); err != nil {
-			return t, fmt.Errorf("time field `%s`: %w", s.spec.Time, err)
-		}
-	}
-	for i := range s.values {
-		s.values[i] = s.encoder.Value(i)
-	}
-	if s.key, err = s.destination.Append(s.key[:0], s.values, t); err != nil {
+	if s.key, t, err = s.program.Place(s.key[:0], r); err != nil {
 		return t, err
 	}
 	if s.row, err = s.encoder.Append(s.row[:0]); err != nil && s.spec.Columns == "" {

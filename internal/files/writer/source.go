@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/program"
 )
 
 // errEnough stops a read early.
@@ -17,13 +18,12 @@ var errEnough = errors.New("enough records have been read")
 
 // read calls visit with each record of a range, in order, until it fails. The
 // record is valid during the call.
-func (r *run) read(ctx context.Context, source commit.Range, visit func(*record.Record) error) error {
+func (r *run) read(ctx context.Context, source commit.Range, p *program.Program, visit func(*record.Record) error) error {
 	if source.Empty() {
 		return nil
 	}
 	reader := r.p.Source.Read(ctx, source.First, source.Last)
 	defer reader.Close()
-	var current record.Record
 	for through := uint64(0); through < source.Last; {
 		batch, err := reader.Next(ctx)
 		if err != nil {
@@ -34,8 +34,8 @@ func (r *run) read(ctx context.Context, source commit.Range, visit func(*record.
 			if err := m.Check(); err != nil {
 				return control.Haltf("sequence %d of the source: %w", m.Seq, err)
 			}
-			for current = range record.Split(m) {
-				if err := visit(&current); err != nil {
+			for current := range p.Records(m) {
+				if err := visit(current); err != nil {
 					return err
 				}
 			}
@@ -76,14 +76,14 @@ func (r *run) formatFor(ctx context.Context, source commit.Range) (*format.Forma
 // infer stores the columns of a range's first records, and returns the columns
 // that stand. It returns none if no record is readable, so that none can be a row.
 func (r *run) infer(ctx context.Context, source commit.Range) (string, error) {
-	scanner, err := record.NewScanner()
+	p, err := program.Compile(program.Config{})
 	if err != nil {
 		return "", err
 	}
 	var inference format.Inference
-	err = r.read(ctx, source, func(rec *record.Record) error {
-		if scanner.Scan(rec) == nil {
-			inference.Add(scanner.JSON())
+	err = r.read(ctx, source, p, func(rec *record.Record) error {
+		if p.Read(rec) == nil {
+			inference.Add(p.Fields().JSON())
 		}
 		if inference.Enough() {
 			return errEnough

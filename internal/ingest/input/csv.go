@@ -44,7 +44,7 @@ func newCSVParser(in *window, chars *charset, t *table, info *Info) (*csvParser,
 	}
 	names = uniqueNames(names)
 	for _, name := range names {
-		p.keys = append(p.keys, append(appendEscaped([]byte(`,"`), []byte(name)), `":`...))
+		p.keys = append(p.keys, append(record.AppendString([]byte{','}, name), ':'))
 	}
 	info.Columns, info.HeaderLine, info.Guessed = names[:t.named], t.headerLine, t.guessed
 	if t.delimiter != '\n' {
@@ -99,7 +99,7 @@ func (p *csvParser) object() []byte {
 		switch cell := p.cell(i); {
 		case len(out) > record.MaxRecordBytes:
 		case len(cell) > 0:
-			out = append(appendEscaped(append(append(out, key...), '"'), cell), '"')
+			out = record.AppendString(append(out, key...), cell)
 		case i < p.named:
 			out = append(append(out, key...), "null"...)
 		}

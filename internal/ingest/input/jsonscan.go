@@ -1,6 +1,10 @@
 package input
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/millrace/millrace/internal/record"
+)
 
 // deepest is the nesting at which a value is given up on. The stages have a
 // lower limit, with a better message; this one only bounds memory.
@@ -31,7 +35,7 @@ func (s *valueScanner) feed(b []byte) (int, scanState) {
 	for i := 0; i < len(b); i++ {
 		if s.inString {
 			if !s.escaped {
-				i += plainPrefix(b[i:])
+				i += record.PlainPrefix(b[i:])
 			}
 			switch {
 			case i == len(b):

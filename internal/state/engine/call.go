@@ -65,15 +65,12 @@ func (g *Group) handleMisaligned(r *record.Record, s guard.Stray) error {
 // event gives the handler's view of the scanned record, or makes a dead letter of one whose event
 // time cannot be read.
 func (g *Group) event(r *record.Record) (_ event.Event, ok bool) {
-	e, m := g.engine, r.Msg
-	at := m.Time
-	if e.times != nil {
-		var err error
-		if at, err = e.times.Parse(e.scanner.Value(e.timeField)); err != nil {
-			g.deadLetter(r, fmt.Sprintf("time field `%s`: %v", e.scanner.Path(e.timeField), err))
-			return event.Event{}, false
-		}
+	at, err := g.engine.program.Time()
+	if err != nil {
+		g.deadLetter(r, err.Error())
+		return event.Event{}, false
 	}
+	m := r.Msg
 	return event.Event{Data: r.Data, Text: r.Text, Subject: m.Subject, Header: m.Header, Time: at, Sequence: m.Seq, Index: r.Index}, true
 }
 

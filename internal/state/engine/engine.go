@@ -13,11 +13,12 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/record/program"
 	"github.com/millrace/millrace/internal/state/aggregate"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/handler"
@@ -60,11 +61,7 @@ type Engine struct {
 	aggregates *aggregate.List  // nil if the state is a handler's
 	handler    *handler.Handler // nil with aggregates, and in a reader
 
-	scanner   *record.Scanner
-	keyField  int
-	keyer     *keying.Keyer
-	timeField int
-	times     *record.TimeParser // nil if no handler needs the time field
+	program *program.Program
 
 	evidence  *guard.Evidence
 	lastStray guard.Stray
@@ -87,53 +84,47 @@ func New(c Config) (*Engine, error) {
 
 // NewReader returns an engine that needs no handler. It routes records, and its groups restore
 // and list state.
-func NewReader(c Config) (*Engine, error) {
-	keyer, err := keying.New(c.Key, c.Scheme)
-	if err != nil {
-		return nil, err
-	}
+func NewReader(c Config) (e *Engine, err error) {
 	if err := c.Guard.Validate(); err != nil {
 		return nil, err
 	}
-	e := &Engine{scheme: c.Scheme, policy: c.Guard, keyer: keyer, evidence: guard.NewEvidence(c.Scheme)}
-	var fields []string
-	if c.Aggregate != "" {
-		if e.aggregates, err = aggregate.Parse(c.Aggregate); err != nil {
-			return nil, err
-		}
-		fields = e.aggregates.Fields()
+	e = &Engine{scheme: c.Scheme, policy: c.Guard, evidence: guard.NewEvidence(c.Scheme)}
+	reads := program.Config{Key: c.Key, Scheme: c.Scheme}
+	if c.Aggregate == "" {
+		reads.Time, reads.TimeFormat, reads.Timezone = c.Time, c.TimeFormat, c.Timezone
+	} else if e.aggregates, err = aggregate.Parse(c.Aggregate); err != nil {
+		return nil, err
+	} else {
+		reads.Fields = e.aggregates.Fields()
 	}
-	fields, e.keyField = include(fields, c.Key)
-	if c.Time != "" && e.aggregates == nil {
-		fields, e.timeField = include(fields, c.Time)
-		if e.times, err = record.NewTimeParser(c.TimeFormat, c.Timezone); err != nil {
-			return nil, err
-		}
+	if c.Key == "" {
+		return nil, errors.New("the keyed stage has no key field")
 	}
-	if e.scanner, err = record.NewScanner(fields...); err != nil {
+	if e.program, err = program.Compile(reads); err != nil {
 		return nil, fmt.Errorf("the keyed stage's fields: %w", err)
 	}
 	return e, nil
 }
 
-func include(fields []string, field string) ([]string, int) {
-	if i := slices.Index(fields, field); i >= 0 {
-		return fields, i
-	}
-	return append(fields, field), len(fields)
-}
+// Records yields the records of a message, as the engine's other methods take them.
+func (e *Engine) Records(m *record.Message) iter.Seq[*record.Record] { return e.program.Records(m) }
 
-// key scans a record. An error is the reason for its dead letter.
-func (e *Engine) key(r *record.Record) (key []byte, group int, err error) {
-	if err := e.scanner.Scan(r); err != nil {
-		return nil, 0, err
+// Check returns a record's key and group, as far as it has them, and the reason for the dead letter
+// that the stage would make of it before any handler is called.
+func (e *Engine) Check(r *record.Record) (key []byte, group int, err error) {
+	switch key, group, err = e.program.Key(r); {
+	case err != nil:
+	case e.aggregates != nil:
+		_, err = e.aggregates.Read(nil, e.program.Fields())
+	default:
+		_, err = e.program.Time()
 	}
-	return e.keyer.Key(e.scanner.Value(e.keyField))
+	return key, group, err
 }
 
 // Route returns the group of a record's key. An error is the reason for its dead letter.
 func (e *Engine) Route(r *record.Record) (group int, err error) {
-	_, group, err = e.key(r)
+	_, group, err = e.program.Key(r)
 	return group, err
 }
 
@@ -144,11 +135,11 @@ func (e *Engine) Project(dst []byte, r *record.Record) (out []byte, group int, e
 	if e.aggregates == nil {
 		return dst, 0, errors.New("only a pipeline with aggregates can project records")
 	}
-	key, group, err := e.key(r)
+	key, group, err := e.program.Key(r)
 	if err != nil {
 		return dst, 0, err
 	}
-	if out, err = e.aggregates.Read(varint.AppendBytes(dst, key), e.scanner); err != nil {
+	if out, err = e.aggregates.Read(varint.AppendBytes(dst, key), e.program.Fields()); err != nil {
 		return dst, 0, err
 	}
 	return out, group, nil
@@ -157,7 +148,7 @@ func (e *Engine) Project(dst []byte, r *record.Record) (out []byte, group int, e
 // Observe adds a record to the evidence for [Engine.Explain] if it is misaligned, and does
 // nothing else with it. One stray seldom settles the cause, so show it those after a violation.
 func (e *Engine) Observe(r *record.Record, arrived int) {
-	if key, group, err := e.key(r); err == nil && group != arrived {
+	if key, group, err := e.program.Key(r); err == nil && group != arrived {
 		e.evidence.Add(strayOf(r, key, group, arrived))
 	}
 }

@@ -81,7 +81,7 @@ func (g *Group) Apply(r *record.Record, arrived int) error {
 			return err
 		}
 	}
-	key, belongs, err := e.key(r)
+	key, belongs, err := e.program.Key(r)
 	switch {
 	case err != nil:
 		g.deadLetter(r, err.Error())
@@ -127,7 +127,7 @@ func (g *Group) ApplyProjected(projection []byte) error {
 
 func (g *Group) aggregate(r *record.Record, key []byte) error {
 	e := g.engine
-	operands, reason := e.aggregates.Read(e.operands[:0], e.scanner)
+	operands, reason := e.aggregates.Read(e.operands[:0], e.program.Fields())
 	if reason == nil {
 		e.operands = operands
 		return g.update(key, operands)

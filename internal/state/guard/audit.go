@@ -2,6 +2,7 @@ package guard
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/record/program"
 	"github.com/millrace/millrace/partition"
 )
 
@@ -24,8 +26,7 @@ const (
 // the stream with --skip-shuffle.
 type Audit struct {
 	scheme   partition.Scheme
-	scanner  *record.Scanner
-	keyer    *keying.Keyer
+	program  *program.Program
 	evidence *Evidence
 	hot      hotKeys
 	groups   []uint64 // records by their key's group
@@ -64,16 +65,15 @@ type HotKey struct {
 
 // NewAudit returns an audit of the key field under a scheme.
 func NewAudit(key string, scheme partition.Scheme) (*Audit, error) {
-	keyer, err := keying.New(key, scheme)
+	if key == "" {
+		return nil, errors.New("the key field's name is empty")
+	}
+	p, err := program.Compile(program.Config{Key: key, Scheme: scheme})
 	if err != nil {
 		return nil, err
 	}
-	scanner, err := record.NewScanner(key)
-	if err != nil {
-		return nil, fmt.Errorf("the key field: %w", err)
-	}
 	return &Audit{
-		scheme: scheme, scanner: scanner, keyer: keyer, evidence: NewEvidence(scheme),
+		scheme: scheme, program: p, evidence: NewEvidence(scheme),
 		hot: hotKeys{counts: map[string]*HotKey{}}, groups: make([]uint64, scheme.Groups),
 	}, nil
 }
@@ -81,9 +81,9 @@ func NewAudit(key string, scheme partition.Scheme) (*Audit, error) {
 // Add judges the records of a message.
 func (a *Audit) Add(m *record.Message) {
 	arrived := keying.SubjectGroup(m.Subject, a.scheme.Groups)
-	for r := range record.Split(m) {
+	for r := range a.program.Records(m) {
 		a.report.Records++
-		key, group, err := a.key(&r)
+		key, group, err := a.program.Key(r)
 		if err != nil {
 			if a.report.Unkeyed++; a.report.Unkeyed == 1 {
 				a.report.UnkeyedReason = err.Error()
@@ -102,13 +102,6 @@ func (a *Audit) Add(m *record.Message) {
 			a.report.Strays = append(a.report.Strays, fmt.Sprintf("sequence %d: %s", m.Seq, stray.describe(nil)))
 		}
 	}
-}
-
-func (a *Audit) key(r *record.Record) (key []byte, group int, err error) {
-	if err := a.scanner.Scan(r); err != nil {
-		return nil, 0, err
-	}
-	return a.keyer.Key(a.scanner.Value(0))
 }
 
 // Report sums up the records so far.

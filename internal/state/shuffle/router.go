@@ -35,7 +35,6 @@ type router struct {
 	size       int // of the round being filled
 	sinceSweep int // bytes
 
-	record    record.Record // here so that it is not allocated for each record
 	projected []byte
 }
 
@@ -69,11 +68,11 @@ func (r *router) route(m *record.Message) error {
 	if err := m.Check(); err != nil {
 		return control.Haltf("shuffling the source: %w", err)
 	}
-	for r.record = range record.Split(m) {
+	for rec := range r.engine.Records(m) {
 		r.totals.Records++
-		group, reason := r.groupOf(&r.record)
+		group, reason := r.groupOf(rec)
 		if reason != nil {
-			if err := r.deadLetter(reason.Error()); err != nil {
+			if err := r.deadLetter(rec, reason.Error()); err != nil {
 				return err
 			}
 			continue
@@ -86,7 +85,7 @@ func (r *router) route(m *record.Message) error {
 		if l.filled = true; r.project {
 			l.pack.AddProjected(r.projected)
 		} else {
-			l.pack.AddRecord(&r.record)
+			l.pack.AddRecord(rec)
 		}
 		r.size += len(l.pack.Bytes())
 	}
@@ -101,12 +100,12 @@ func (r *router) groupOf(rec *record.Record) (group int, reason error) {
 	return group, reason
 }
 
-func (r *router) deadLetter(reason string) (err error) {
-	if r.totals.DeadLetters++; r.record.Msg.Seq <= r.unkeyedAt {
+func (r *router) deadLetter(rec *record.Record, reason string) (err error) {
+	if r.totals.DeadLetters++; rec.Msg.Seq <= r.unkeyedAt {
 		return nil
 	}
 	r.size -= len(r.unkeyed)
-	r.unkeyed, err = wire.AppendDeadLetter(r.unkeyed, deadletter.New(r.record, engine.Stage, reason))
+	r.unkeyed, err = wire.AppendDeadLetter(r.unkeyed, deadletter.New(*rec, engine.Stage, reason))
 	r.size += len(r.unkeyed)
 	return err
 }
@@ -136,6 +135,6 @@ func (r *router) cut(through uint64) round {
 		}
 		l.filled, l.recent = false, !sweep && (l.recent || l.filled)
 	}
-	r.unkeyed, r.size, r.record = nil, 0, record.Record{}
+	r.unkeyed, r.size = nil, 0
 	return next
 }

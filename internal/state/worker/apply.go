@@ -124,7 +124,7 @@ func (w *worker) apply(g *group, u *unit) (done bool, err error) {
 
 func (w *worker) applyMessage(g *group, u *unit, room int) error {
 	skip := g.position.Index
-	for w.record = range record.Split(u.message) {
+	for r := range w.engine.Records(u.message) {
 		if skip > 0 {
 			skip--
 			continue
@@ -132,7 +132,7 @@ func (w *worker) applyMessage(g *group, u *unit, room int) error {
 		if g.state.Pending() >= room {
 			return engine.ErrFull
 		}
-		if err := g.state.Apply(&w.record, u.arrived); err != nil {
+		if err := g.state.Apply(r, u.arrived); err != nil {
 			return err
 		}
 		g.position.Index++
@@ -209,8 +209,8 @@ func (w *worker) explain() error {
 			if u.message == nil || observed > mostEvidence {
 				break
 			}
-			for w.record = range record.Split(u.message) {
-				w.engine.Observe(&w.record, u.arrived)
+			for r := range w.engine.Records(u.message) {
+				w.engine.Observe(r, u.arrived)
 				observed++
 			}
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/assignment"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/handler"
@@ -42,8 +41,7 @@ type worker struct {
 	input        input
 	through      uint64 // the input's sequence up to which all has been read
 	waitingBytes int
-	record       record.Record // here so that it is not allocated for each record
-	haltAt       time.Time     // set by a violation
+	haltAt       time.Time // set by a violation
 
 	highWater  highWater // the latest that has been read up to
 	ahead      highWater // one that has not
