@@ -31,6 +31,12 @@ require (
 )
 
 require (
+	github.com/tidwall/gjson v1.21.3
+	github.com/tidwall/match v1.2.0 // indirect
+	github.com/tidwall/pretty v1.3.1 // indirect
+)
+
+require (
 	github.com/bmatcuk/doublestar/v4 v4.10.7
 	go.uber.org/goleak v1.3.0 // indirect
 )

@@ -27,10 +27,10 @@ func (v Value) AppendNumber(dst []byte, style Style) ([]byte, error) {
 	if (style == Plain || style == DecimalPoint) && isPlainDecimal(text) {
 		return append(dst, text...), nil
 	}
-	n, ok := readNumber(text, style)
+	n, ok := ParseNumeral(text, style)
 	if style == Unsettled {
-		point, pointOK := readNumber(text, DecimalPoint)
-		comma, commaOK := readNumber(text, DecimalComma)
+		point, pointOK := ParseNumeral(text, DecimalPoint)
+		comma, commaOK := ParseNumeral(text, DecimalComma)
 		if pointOK && commaOK && bytes.ContainsAny(text, ".,") {
 			return dst, fmt.Errorf("%s can be read with a decimal point or a decimal comma; say which with --decimal", v.Excerpt())
 		}
@@ -43,7 +43,7 @@ func (v Value) AppendNumber(dst []byte, style Style) ([]byte, error) {
 		return dst, fmt.Errorf("%s is not a number with a decimal comma, as the rest of its column has", v.Excerpt())
 	case !ok:
 		return dst, fmt.Errorf("%s is not a number", v.Excerpt())
-	case len(n.whole)+len(n.fraction)+max(n.exponent, -n.exponent) > MaxNumberDigits:
+	case n.Digits() > MaxNumberDigits:
 		return dst, fmt.Errorf("%s has more than %d digits", v.Excerpt(), MaxNumberDigits)
 	}
 	return n.append(dst), nil
@@ -65,23 +65,27 @@ func isPlainDecimal(text []byte) bool {
 	return end == len(text) && end <= MaxNumberDigits
 }
 
-// numeral is a number as it was written.
-type numeral struct {
-	negative bool
-	whole    []byte // with its thousands separators
-	fraction []byte
-	exponent int
+// A Numeral is a number as it was written. Every other form of a number is made from one.
+type Numeral struct {
+	Negative bool
+	Whole    []byte // in a style other than Plain, with its thousands separators
+	Fraction []byte
+	Exponent int
 }
 
-func readNumber(text []byte, style Style) (n numeral, ok bool) {
+// Digits returns about how many digits the number has without its exponent.
+func (n *Numeral) Digits() int { return len(n.Whole) + len(n.Fraction) + max(n.Exponent, -n.Exponent) }
+
+// ParseNumeral reads all of text as one number.
+func ParseNumeral(text []byte, style Style) (n Numeral, ok bool) {
 	const minusSign = "\u2212"
 	switch {
 	case at(text, 0) == '+':
 		text = text[1:]
 	case at(text, 0) == '-':
-		n.negative, text = true, text[1:]
+		n.Negative, text = true, text[1:]
 	case bytes.HasPrefix(text, []byte(minusSign)):
-		n.negative, text = true, text[len(minusSign):]
+		n.Negative, text = true, text[len(minusSign):]
 	}
 	mark, i := byte('.'), digitsEnd(text, 0)
 	switch style {
@@ -91,17 +95,17 @@ func readNumber(text []byte, style Style) (n numeral, ok bool) {
 		mark, i = ',', groupsEnd(text, i, '.')
 	case Plain, Unsettled:
 	}
-	n.whole = text[:i]
+	n.Whole = text[:i]
 	if at(text, i) == mark {
 		end := digitsEnd(text, i+1)
-		n.fraction, i = text[i+1:end], end
+		n.Fraction, i = text[i+1:end], end
 	}
-	if len(n.whole)+len(n.fraction) == 0 {
+	if len(n.Whole)+len(n.Fraction) == 0 {
 		return n, false
 	}
 	if at(text, i)|0x20 == 'e' {
 		exponent, err := strconv.ParseInt(string(text[i+1:]), 10, 30)
-		n.exponent = int(exponent)
+		n.Exponent = int(exponent)
 		return n, err == nil
 	}
 	return n, i == len(text)
@@ -137,20 +141,20 @@ func groupsEnd(text []byte, first int, separator rune) int {
 	return i
 }
 
-func (n numeral) append(dst []byte) []byte {
+func (n Numeral) append(dst []byte) []byte {
 	var room [48]byte
 	digits := room[:0]
-	for _, c := range n.whole {
+	for _, c := range n.Whole {
 		if isDigit(c) {
 			digits = append(digits, c)
 		}
 	}
-	point := len(digits) + n.exponent
-	digits = append(digits, n.fraction...)
+	point := len(digits) + n.Exponent
+	digits = append(digits, n.Fraction...)
 	for len(digits) < point {
 		digits = append(digits, '0')
 	}
-	if n.negative {
+	if n.Negative {
 		dst = append(dst, '-')
 	}
 	whole, fraction := digits[:max(point, 0)], digits[max(point, 0):]

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/tidwall/gjson"
 )
 
 func header(pairs ...string) map[string][]string {
@@ -337,6 +338,35 @@ func BenchmarkScan(b *testing.B) {
 					if err := s.Scan(&r); err != nil || s.Value(0).Absent() || s.Value(1).Absent() {
 						b.Fatal(err)
 					}
+				}
+			}
+		})
+	}
+}
+
+// BenchmarkScanBesideLibraries finds the same two fields of a validated record in each way.
+func BenchmarkScanBesideLibraries(b *testing.B) {
+	type fields struct {
+		User   struct{ Name string }
+		Amount json.Number
+	}
+	doc, s := []byte(order), newScanner(b, "user.name", "amount")
+	for name, find := range map[string]func() bool{
+		"scanner": func() bool { return s.Scan(&Record{Data: doc}) == nil && !s.Value(0).Absent() && !s.Value(1).Absent() },
+		"encoding-json": func() bool {
+			var f fields
+			return json.Unmarshal(doc, &f) == nil && f.User.Name != "" && f.Amount != ""
+		},
+		"gjson": func() bool {
+			return gjson.ValidBytes(doc) && gjson.GetBytes(doc, "user.name").Exists() && gjson.GetBytes(doc, "amount").Exists()
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(doc)))
+			b.ReportAllocs()
+			for b.Loop() {
+				if !find() {
+					b.Fatal("a field was not found")
 				}
 			}
 		})

@@ -42,9 +42,9 @@ func DetectStyle(cells []string, commaLikely bool) (Style, error) {
 	grouped := false
 	for _, cell := range cells {
 		text := bytes.TrimSpace([]byte(cell))
-		_, plainOK := readNumber(text, Plain)
-		_, pointOK := readNumber(text, DecimalPoint)
-		_, commaOK := readNumber(text, DecimalComma)
+		_, plainOK := ParseNumeral(text, Plain)
+		_, pointOK := ParseNumeral(text, DecimalPoint)
+		_, commaOK := ParseNumeral(text, DecimalComma)
 		grouped = grouped || pointOK && !plainOK
 		switch {
 		case pointOK && commaOK:

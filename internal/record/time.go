@@ -88,7 +88,7 @@ func (p *TimeParser) parse(v Value) (time.Time, error) {
 	var room [32]byte
 	if isPlainDecimal(text) {
 		return p.parseEpoch(text)
-	} else if _, ok := readNumber(text, Plain); ok {
+	} else if _, ok := ParseNumeral(text, Plain); ok {
 		if number, err := v.AppendNumber(room[:0], Plain); err == nil {
 			return p.parseEpoch(number)
 		}

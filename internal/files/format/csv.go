@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"iter"
+
+	"github.com/millrace/millrace/internal/record"
 )
 
 // maxHeader bounds the search for the end of a header in a file of another program.
@@ -75,10 +77,7 @@ func isMagnitude(text []byte) bool {
 	if !bytes.ContainsAny(text[:len(text)-len(rest)], "0123456789") {
 		return false
 	}
-	if len(rest) == 0 {
-		return true
-	}
-	_, ok := parseExponent(rest)
+	_, ok := record.ParseNumeral(append([]byte{'0'}, rest...), record.Plain)
 	return ok
 }
 

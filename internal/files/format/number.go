@@ -3,10 +3,9 @@ package format
 import (
 	"bytes"
 	"math/bits"
-)
 
-// maxExponent is far beyond any column's range, and keeps sums of exponents in an int.
-const maxExponent = 1 << 28
+	"github.com/millrace/millrace/internal/record"
+)
 
 // fixed is a decimal number times a power of ten, as a sign and a 128-bit
 // magnitude. Unlike a general decimal type, it is parsed with no allocation.
@@ -18,25 +17,12 @@ type fixed struct {
 // parseFixed returns text times 10^scale, if that is a whole number of at most
 // precision digits. It never rounds. Precision is at most 38.
 func parseFixed(text []byte, precision, scale int) (fixed, bool) {
-	var f fixed
-	if len(text) > 0 && (text[0] == '-' || text[0] == '+') {
-		f.negative, text = text[0] == '-', text[1:]
+	n, ok := record.ParseNumeral(text, record.Plain)
+	if !ok {
+		return fixed{}, false
 	}
-	whole, text := cutDigits(text)
-	var fraction []byte
-	if len(text) > 0 && text[0] == '.' {
-		fraction, text = cutDigits(text[1:])
-	}
-	if len(whole)+len(fraction) == 0 {
-		return f, false
-	}
-	if len(text) > 0 {
-		exponent, ok := parseExponent(text)
-		if !ok {
-			return f, false
-		}
-		scale += exponent
-	}
+	f, whole, fraction := fixed{negative: n.Negative}, n.Whole, n.Fraction
+	scale += n.Exponent
 
 	// Leave only the significant digits; scale becomes the zeros that follow them.
 	fraction = bytes.TrimRight(fraction, "0")
@@ -109,33 +95,4 @@ func (f fixed) append(dst []byte, scale int) []byte {
 func parseInt(text []byte) (fixed, bool) {
 	f, ok := parseFixed(text, 19, 0)
 	return f, ok && (f.lo < 1<<63 || f.negative && f.lo == 1<<63)
-}
-
-func cutDigits(text []byte) (digits, rest []byte) {
-	i := 0
-	for i < len(text) && text[i]-'0' <= 9 {
-		i++
-	}
-	return text[:i], text[i:]
-}
-
-// parseExponent reads all of text as "e-12".
-func parseExponent(text []byte) (int, bool) {
-	if len(text) < 2 || text[0]|0x20 != 'e' {
-		return 0, false
-	}
-	text = text[1:]
-	sign := 1
-	if text[0] == '-' {
-		sign = -1
-	}
-	if text[0] == '-' || text[0] == '+' {
-		text = text[1:]
-	}
-	digits, rest := cutDigits(text)
-	var n int64
-	for _, c := range digits {
-		n = min(n*10+int64(c-'0'), maxExponent)
-	}
-	return sign * int(n), len(digits) > 0 && len(rest) == 0
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/decimal"
 	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/internal/state/varint"
 )
@@ -39,15 +40,11 @@ func (l *List) Read(dst []byte, s *record.Scanner) ([]byte, error) {
 			}
 			dst = varint.AppendBytes(dst, text)
 		default:
-			text, err := s.Number(t.field)
+			d, err := decimal.Field(s, t.field, v)
 			if err != nil {
 				return nil, err
 			}
-			d, err := parseDecimal(text)
-			if err != nil {
-				return nil, fmt.Errorf("field `%s`: %w", l.fields[t.field], err)
-			}
-			dst = d.appendBinary(dst)
+			dst = appendDecimal(dst, d)
 		}
 	}
 	return dst, nil
@@ -78,24 +75,24 @@ func (l *List) Update(dst, state, operands []byte) ([]byte, error) {
 			dst = binary.AppendUvarint(dst, old.Uint()+in.Uint())
 		case sum, average:
 			v := readDecimal(&in)
-			total, err := readDecimal(&old).add(v)
+			total, err := readDecimal(&old).Add(v)
 			if err != nil {
 				return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 			}
-			dst = total.appendBinary(dst)
+			dst = appendDecimal(dst, total)
 			if f == average {
 				n := old.Uint()
-				if v.valid {
+				if v.Valid() {
 					n++
 				}
 				dst = binary.AppendUvarint(dst, n)
 			}
 		case minimum, maximum:
 			best, v := readDecimal(&old), readDecimal(&in)
-			if !best.valid || v.valid && (v.compare(best) < 0) == (f == minimum) {
+			if !best.Valid() || v.Valid() && (v.Compare(best) < 0) == (f == minimum) {
 				best = v
 			}
-			dst = best.appendBinary(dst)
+			dst = appendDecimal(dst, best)
 		case last:
 			kept := old.Bytes()
 			if v := in.Bytes(); len(v) > 0 {
@@ -117,9 +114,9 @@ func (l *List) Rank(state []byte) float64 {
 	case countRecords, countValues:
 		return float64(r.Uint())
 	case sum, minimum, maximum:
-		return readDecimal(&r).float()
+		return readDecimal(&r).Float()
 	case average:
-		return readDecimal(&r).float() / float64(r.Uint())
+		return readDecimal(&r).Float() / float64(r.Uint())
 	case last:
 		if n, err := strconv.ParseFloat(string(r.Bytes()), 64); !errors.Is(err, strconv.ErrSyntax) {
 			return n
@@ -140,13 +137,13 @@ func (l *List) AppendJSON(dst, state []byte) ([]byte, error) {
 		case countRecords, countValues:
 			dst = strconv.AppendUint(dst, r.Uint(), 10)
 		case sum, minimum, maximum:
-			dst = readDecimal(&r).appendJSON(dst)
+			dst = readDecimal(&r).AppendJSON(dst)
 		case average:
-			mean, err := readDecimal(&r).divide(r.Uint())
+			mean, err := readDecimal(&r).Div(decimal.New(int64(r.Uint()), 0))
 			if err != nil {
 				return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 			}
-			dst = mean.appendJSON(dst)
+			dst = mean.AppendJSON(dst)
 		case last:
 			if v := r.Bytes(); len(v) > 0 {
 				dst = append(dst, v...)
