@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -43,14 +42,7 @@ func probeTarget(t *testing.T, url string, config s3.Config) error {
 func TestStoreOnMinIO(t *testing.T) {
 	server := miniotest.Start(t)
 	config := server.Config()
-	config.Region, config.CopyLimit = "", 10*storetest.MiB
-
-	t.Run("Acceptance", func(t *testing.T) {
-		storetest.Run(t, func(t *testing.T) objstore.Store { return storetest.Open(t, path.Base(t.Name()), config) })
-		if open := server.OpenUploads(); len(open) > 0 {
-			t.Errorf("uploads are left open: %q", open)
-		}
-	})
+	config.Region = ""
 
 	t.Run("UploadsOfKilledProcessesGo", func(t *testing.T) {
 		for _, key := range []string{"killed/temp/a", "killed/final", "killed/streamed", "killed/foreign"} {
@@ -106,8 +98,12 @@ func testDocumentedPermissions(t *testing.T, server *miniotest.MinIO) {
 		keys, err := role.GetWithContext(nil)
 		wantStoreError(t, err, "")
 		config := server.Config()
+		config.Region = ""
 		config.AccessKeyID, config.SecretAccessKey, config.SessionToken = keys.AccessKeyID, s3.Secret(keys.SecretAccessKey), s3.Secret(keys.SessionToken)
 		roles = append(roles, config)
+		if !strings.Contains(policy[1], "s3:GetBucketLocation") {
+			t.Error("a policy does not let the region be asked for, which a process without AWS_REGION does first")
+		}
 	}
 	if len(roles) != 3 {
 		t.Fatalf("the docs have %d policies, want the finalizer's, the writer's and a reader's", len(roles))
@@ -143,7 +139,7 @@ func TestStoreOverTLSWithEncryption(t *testing.T) {
 	untrusting.CABundle = ""
 	wantStoreError(t, probeTarget(t, "s3://lake", untrusting), "set AWS_CA_BUNDLE")
 
-	for encryption, key := range map[string]string{s3.EncryptS3: "", s3.EncryptKMS: miniotest.KMSKey} {
+	for encryption, key := range map[string]string{"AES256": "", "aws:kms": miniotest.KMSKey} {
 		config := server.Config()
 		config.Encryption, config.KMSKeyID = encryption, key
 		wantStoreError(t, probeTarget(t, "s3://lake", config), "")

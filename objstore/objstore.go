@@ -1,5 +1,5 @@
-// Package objstore is the interface to the place where files land. Its
-// implementations are objstore/dir and objstore/s3; none knows what a pipeline is.
+// Package objstore is the interface to the place where files land, for programs that
+// write temp objects of their own. Packages dir and s3 open one. None knows what a pipeline is.
 //
 // Every store keeps these invariants:
 //   - An object is visible whole or not at all.
@@ -58,7 +58,7 @@ type Store interface {
 
 	// Copy makes the copies in parallel, without moving bytes where it can. A
 	// missing source is ErrNotFound with the source's key. If other bytes stand at
-	// To, a directory returns ErrExists but S3 replaces them: look before copying.
+	// To it returns ErrExists, but some S3 stores replace them: look before copying.
 	Copy(ctx context.Context, copies []Copy) error
 
 	// Delete removes objects. A missing one is no error, and one that is refused

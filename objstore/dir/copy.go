@@ -38,7 +38,7 @@ func (s *Store) Copy(ctx context.Context, copies []objstore.Copy) error {
 	})
 }
 
-func (s *Store) linkable(c objstore.Copy) bool { return len(c.From) == 1 && !s.options.NoHardLinks }
+func (s *Store) linkable(c objstore.Copy) bool { return len(c.From) == 1 && !s.options.noHardLinks }
 
 func (s *Store) copy(ctx context.Context, root *os.Root, c objstore.Copy) error {
 	var err error

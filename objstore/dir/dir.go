@@ -29,9 +29,9 @@ const workers = 8
 type Options struct {
 	// NoSync reports writes before they reach the disk: a power loss may lose them.
 	NoSync bool
-	// NoHardLinks works as on a file system without hard links, which is otherwise
+	// noHardLinks works as on a file system without hard links, which is otherwise
 	// found out by trying. Copies then move bytes.
-	NoHardLinks bool
+	noHardLinks bool
 }
 
 // Store is a directory. It holds no descriptor between calls, so needs no closing.

@@ -34,7 +34,7 @@ func open(t *testing.T, options dir.Options) (*dir.Store, string) {
 // eachWay runs a test with hard links, and as on a file system without them.
 func eachWay(t *testing.T, test func(*testing.T, dir.Options)) {
 	t.Run("links", func(t *testing.T) { test(t, dir.Options{}) })
-	t.Run("no links", func(t *testing.T) { test(t, dir.Options{NoHardLinks: true, NoSync: true}) })
+	t.Run("no links", func(t *testing.T) { test(t, dir.WithoutHardLinks()) })
 }
 
 func copyOne(t *testing.T, s objstore.Store, to string, from ...objstore.Info) error {

@@ -30,7 +30,7 @@ type staged struct {
 
 // write stages body beside key and, once it is on the disk, gives it its name by place.
 func (s *Store) write(root *os.Root, key string, body io.Reader, place func(*staged, string) error) error {
-	st := &staged{root: root, links: !s.options.NoHardLinks}
+	st := &staged{root: root, links: !s.options.noHardLinks}
 	if err := inFolder(root, key, func() error { return st.open(path.Dir(key)) }); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 
 	"github.com/minio/minio-go/v7"
 
@@ -26,7 +27,7 @@ func (s *Store) Copy(ctx context.Context, copies []objstore.Copy) error {
 	if err := shared.CheckCopies(ctx, copies); err != nil {
 		return err
 	}
-	return shared.Each(ctx, len(copies), s.parallel, func(ctx context.Context, i int) error {
+	return shared.Each(ctx, len(copies), parallel, func(ctx context.Context, i int) error {
 		return shared.Wrap("copy to", copies[i].To, s.copy(ctx, copies[i]))
 	})
 }
@@ -42,7 +43,7 @@ func (s *Store) copy(ctx context.Context, c objstore.Copy) (err error) {
 	return s.unlessLanded(ctx, c.To, want, err)
 }
 
-// inTurn keeps the requests of all copies, however they nest, within Config.Parallel.
+// inTurn keeps the requests of all copies, however they nest, within parallel.
 func (s *Store) inTurn(ctx context.Context, request func() error) error {
 	if err := s.requests.Acquire(ctx, 1); err != nil {
 		return err
@@ -52,12 +53,33 @@ func (s *Store) inTurn(ctx context.Context, request func() error) error {
 }
 
 func (s *Store) copyWhole(ctx context.Context, from, to string) error {
-	return blameSource(from, s.retry(ctx, func() error {
-		info, err := s.client.Client.CopyObject(ctx,
-			minio.CopyDestOptions{Bucket: s.bucket, Object: s.prefix + to, Encryption: s.sse, ReplaceMetadata: true, ContentType: contentType(to)},
-			minio.CopySrcOptions{Bucket: s.bucket, Object: s.prefix + from})
+	header := http.Header{}
+	minio.CopyDestOptions{Encryption: s.sse, ReplaceMetadata: true, ContentType: contentType(to)}.Marshal(header)
+	headers := make(map[string]string)
+	for name := range header {
+		headers[name] = header.Get(name)
+	}
+	return blameSource(from, s.ifFree(ctx, func(conditional bool) error {
+		if delete(headers, "If-None-Match"); conditional {
+			headers["If-None-Match"] = "*"
+		}
+		info, err := s.client.CopyObject(ctx, s.bucket, s.prefix+from, s.bucket, s.prefix+to, headers, minio.CopySrcOptions{}, minio.PutObjectOptions{})
 		return checkETag(info.ETag, err)
 	}))
+}
+
+// ifFree sends a copy or a completion that replaces nothing, where the store can promise that.
+func (s *Store) ifFree(ctx context.Context, request func(conditional bool) error) error {
+	if !s.plainCopies.Load() {
+		if err := s.retry(ctx, func() error { return request(true) }); !errors.Is(err, errUnsupported) {
+			return err
+		}
+	}
+	err := s.retry(ctx, func() error { return request(false) })
+	if err == nil {
+		s.plainCopies.Store(true)
+	}
+	return err
 }
 
 func blameSource(key string, err error) error {
@@ -74,13 +96,42 @@ func (s *Store) join(ctx context.Context, c objstore.Copy) error {
 	}
 	switch {
 	case len(parts) == 0:
-		return s.inTurn(ctx, func() error { return s.putWhole(ctx, c.To, inMemory(nil), s.putOptions(c.To)) })
+		return s.inTurn(ctx, func() error { return s.putWhole(ctx, c.To, inMemory(nil), s.createOptions(c.To)) })
 	case len(parts) == 1 && len(parts[0]) == 1:
 		return s.inTurn(ctx, func() error { return s.copyWhole(ctx, parts[0][0].Key, c.To) })
 	case len(parts) == 1:
-		return s.gather(ctx, parts[0], func(body *io.SectionReader) error { return s.putWhole(ctx, c.To, body, s.putOptions(c.To)) })
+		return s.gather(ctx, parts[0], func(body *io.SectionReader) error { return s.putWhole(ctx, c.To, body, s.createOptions(c.To)) })
 	}
-	return s.multipart(ctx, c.To, func(u *upload) error {
+	if !s.equalParts.Load() {
+		if err := s.joinParts(ctx, c.To, parts); !errors.Is(err, errBadPart) {
+			return err
+		}
+	}
+	err := s.stream(ctx, c)
+	if err == nil {
+		s.equalParts.Store(true)
+	}
+	return err
+}
+
+// stream joins the sources through this process, in parts of one size.
+func (s *Store) stream(ctx context.Context, c objstore.Copy) error {
+	const held = (putParts + 1) * putPart
+	if err := s.gathering.Acquire(ctx, held); err != nil {
+		return err
+	}
+	defer s.gathering.Release(held)
+	var size int64
+	for _, from := range c.From {
+		size += from.Size
+	}
+	body := shared.Join(ctx, s, c.From)
+	defer body.Close()
+	return s.put(ctx, c.To, create, body, size)
+}
+
+func (s *Store) joinParts(ctx context.Context, to string, parts []part) error {
+	return s.multipart(ctx, to, create, func(u *upload) error {
 		return shared.Each(ctx, len(parts), joinParts, func(ctx context.Context, i int) error {
 			if p := parts[i]; len(p) == 1 {
 				return s.inTurn(ctx, func() error { return blameSource(p[0].Key, u.copy(ctx, i+1, p[0])) })

@@ -13,6 +13,7 @@ import (
 	"github.com/minio/minio-go/v7"
 
 	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/objstore/internal/awsauth"
 )
 
 // Bounds on retrying. minio-go tries each request twice by itself, which lets it
@@ -25,9 +26,11 @@ const (
 )
 
 var (
-	errNoETag   = errors.New("the store answered 200 without a result, which is how a copy fails midway")
-	errDenied   = errors.New("access is denied")
-	errNoUpload = errors.New("the upload is no longer open")
+	errNoETag      = errors.New("the store answered 200 without a result, which is how a copy fails midway")
+	errDenied      = errors.New("access is denied")
+	errNoUpload    = errors.New("the upload is no longer open")
+	errBadPart     = errors.New("the store refuses a part of the upload")
+	errUnsupported = errors.New("the store does not support the request")
 )
 
 // retry runs request until it succeeds or should be given up, and explains its error.
@@ -58,7 +61,7 @@ func transient(err error) bool {
 			status >= http.StatusInternalServerError && status <= http.StatusGatewayTimeout && status != http.StatusNotImplemented
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return !untrusted && !errors.Is(err, http.ErrSchemeMismatch) && !errors.Is(err, errCredentials) && !errors.Is(err, objstore.ErrSize)
+	return !untrusted && !errors.Is(err, http.ErrSchemeMismatch) && !errors.Is(err, awsauth.ErrNone) && !errors.Is(err, objstore.ErrSize)
 }
 
 // explain turns an error of the client into one that says what to do.
@@ -77,7 +80,7 @@ func (s *Store) explain(err error) error {
 }
 
 func (s *Store) explainReply(reply minio.ErrorResponse) error {
-	said := s.provider.redact(reply.Code + ": " + reply.Message)
+	said := s.provider.Redact(reply.Code + ": " + reply.Message)
 	switch reply.Code {
 	case "NoSuchKey":
 		return objstore.ErrNotFound
@@ -91,12 +94,16 @@ func (s *Store) explainReply(reply minio.ErrorResponse) error {
 		return fmt.Errorf("%w: the object is shorter than expected", objstore.ErrSize)
 	case "NoSuchUpload":
 		return errNoUpload
+	case "InvalidPart":
+		return fmt.Errorf("%w (%s)", errBadPart, said)
+	case "NotImplemented":
+		return fmt.Errorf("%w (%s)", errUnsupported, said)
 	case "NoSuchBucket":
 		return fmt.Errorf("the bucket %q does not exist at %s; make it first, or check its name", s.bucket, s.endpoint)
 	case "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "ExpiredToken":
-		return fmt.Errorf("%s refuses the credentials from %s (%s); renew them, or %s", s.endpoint, s.provider.name, reply.Code, setCredentials)
+		return fmt.Errorf("%s refuses the credentials from %s (%s); renew them, or %s", s.endpoint, s.provider.Name, reply.Code, awsauth.Advice)
 	case "AccessDenied":
-		return fmt.Errorf("%w in the bucket %q to the credentials from %s (%s); grant the permissions that docs/stores.md lists", errDenied, s.bucket, s.provider.name, said)
+		return fmt.Errorf("%w in the bucket %q to the credentials from %s (%s); grant the permissions that docs/stores.md lists", errDenied, s.bucket, s.provider.Name, said)
 	case "AuthorizationHeaderMalformed", "InvalidRegion", "PermanentRedirect":
 		return fmt.Errorf("the bucket %q is in another region (%s); set AWS_REGION=%s", s.bucket, said, reply.Region)
 	case "RequestTimeTooSkewed":

@@ -25,16 +25,24 @@ const (
 	doubleEvery = 1000
 )
 
+// mode says what a write does to an object that has its key.
+type mode bool
+
+const (
+	replace mode = false
+	create  mode = true
+)
+
 // Put implements objstore.Store. A body that can seek and read at an offset, such
 // as a file, is not copied into memory.
 func (s *Store) Put(ctx context.Context, key string, body io.Reader, size int64) error {
 	if err := shared.Check(ctx, "put", key); err != nil {
 		return err
 	}
-	return shared.Wrap("put", key, s.put(ctx, key, body, size))
+	return shared.Wrap("put", key, s.put(ctx, key, replace, body, size))
 }
 
-func (s *Store) put(ctx context.Context, key string, body io.Reader, size int64) error {
+func (s *Store) put(ctx context.Context, key string, m mode, body io.Reader, size int64) error {
 	next, err := cut(ctx, body, size)
 	if err != nil {
 		return err
@@ -43,10 +51,13 @@ func (s *Store) put(ctx context.Context, key string, body io.Reader, size int64)
 	if err != nil {
 		return err
 	}
+	if last && m == create {
+		return s.putWhole(ctx, key, part, s.createOptions(key))
+	}
 	if last {
 		return s.putWhole(ctx, key, part, s.putOptions(key))
 	}
-	return s.multipart(ctx, key, func(u *upload) error {
+	return s.multipart(ctx, key, m, func(u *upload) error {
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(putParts)
 		for number := 1; err == nil; number++ {
@@ -141,9 +152,13 @@ func (s *Store) Create(ctx context.Context, key string, data []byte) error {
 	if err := shared.Check(ctx, "create", key); err != nil {
 		return err
 	}
+	return shared.Wrap("create", key, s.putWhole(ctx, key, inMemory(data), s.createOptions(key)))
+}
+
+func (s *Store) createOptions(key string) minio.PutObjectOptions {
 	options := s.putOptions(key)
 	options.SetMatchETagExcept("*")
-	return shared.Wrap("create", key, s.putWhole(ctx, key, inMemory(data), options))
+	return options
 }
 
 func (s *Store) putOptions(key string) minio.PutObjectOptions {

@@ -7,7 +7,6 @@
 package s3
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +24,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/objstore/internal/awsauth"
 	"github.com/millrace/millrace/objstore/internal/shared"
 )
 
@@ -36,25 +36,28 @@ const (
 	deleteBatch = 1000
 )
 
-// defaultParallel reaches AWS's 3,500 writes a second at 30 ms a request.
-const defaultParallel = 128
+// parallel bounds the copy requests in flight. It reaches AWS's 3,500 writes a second at 30 ms a request.
+const parallel = 128
 
 // Store is a prefix of a bucket.
 type Store struct {
 	client    *minio.Core
 	transport *http.Transport
-	provider  *provider
+	provider  *awsauth.Provider
 	endpoint  *url.URL
 	bucket    string
 	prefix    string // empty, or ends with a slash
 	sse       encrypt.ServerSide
 	signBody  bool
-	parallel  int
 	copyLimit int64
 
 	requests  *semaphore.Weighted // requests that copies have in flight
 	gathering *semaphore.Weighted // bytes that joins hold; taken before requests, never after
 	seen      atomic.Bool         // whether the bucket has been found to exist
+
+	// What the store has turned out to need.
+	equalParts  atomic.Bool // all parts of an upload but the last have one size, as on R2
+	plainCopies atomic.Bool // it refuses If-None-Match on a copy or a completion
 }
 
 var _ objstore.Store = (*Store)(nil)
@@ -76,11 +79,10 @@ func Open(bucket, prefix string, config Config) (*Store, error) {
 	s := &Store{
 		bucket:    bucket,
 		prefix:    prefix,
-		parallel:  cmp.Or(config.Parallel, defaultParallel),
-		copyLimit: cmp.Or(config.CopyLimit, maxCopy),
+		copyLimit: maxCopy,
+		requests:  semaphore.NewWeighted(parallel),
 		gathering: semaphore.NewWeighted(gatherBudget),
 	}
-	s.requests = semaphore.NewWeighted(int64(s.parallel))
 	if err := s.connect(config); err != nil {
 		return nil, err
 	}
@@ -95,10 +97,12 @@ func (s *Store) connect(config Config) (err error) {
 	if s.sse, err = config.encryption(); err != nil {
 		return err
 	}
-	if s.transport, err = newTransport(config.CABundle, s.parallel); err != nil {
+	if s.transport, err = newTransport(config.CABundle); err != nil {
 		return err
 	}
-	if s.provider, err = config.provider(s.transport); err != nil {
+	if config.AccessKeyID != "" {
+		s.provider = awsauth.Static(config.AccessKeyID, string(config.SecretAccessKey), string(config.SessionToken))
+	} else if s.provider, err = config.env.Provider(config.Region, onAWS(s.endpoint), s.transport.TLSClientConfig.Clone()); err != nil {
 		return err
 	}
 	options := minio.Options{
@@ -117,6 +121,7 @@ func (s *Store) connect(config Config) (err error) {
 	if s.client, err = minio.NewCore(s.endpoint.Host, &options); err != nil {
 		return fmt.Errorf("the S3 endpoint %s: %w", s.endpoint, err)
 	}
+	config.keepHost(s.client, s.endpoint, s.bucket)
 	return nil
 }
 

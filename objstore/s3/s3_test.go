@@ -40,9 +40,7 @@ func wantMessage(t *testing.T, err error, parts ...string) {
 }
 
 func open(t *testing.T, intercept storetest.Interceptor) *s3.Store {
-	config := storetest.Fake(t, intercept).Config()
-	config.CopyLimit = 10 * mib
-	return storetest.Open(t, "some/prefix", config)
+	return storetest.Open(t, "some/prefix", storetest.Fake(t, intercept).Config()).LimitCopies(10 * mib)
 }
 
 func refuse(w http.ResponseWriter, status int, code string) {
@@ -342,5 +340,70 @@ func TestPayloadsAreSignedOnlyWhereNothingElseGuardsThem(t *testing.T) {
 	s.SignBodies()
 	if storetest.Put(t, s, "a", "data"); signed.Load() != fmt.Sprintf("%x", sha256.Sum256([]byte("data"))) {
 		t.Errorf("the payload's hash is %s", signed.Load())
+	}
+}
+
+// writesObject reports whether r makes an object: a put, a copy or a completion.
+func writesObject(r *http.Request) bool {
+	return r.Method == http.MethodPut && !r.URL.Query().Has("uploadId") || r.Method == http.MethodPost && r.URL.Query().Has("uploadId")
+}
+
+func TestACopyReplacesNothingWhereTheStoreHonoursTheCondition(t *testing.T) {
+	t.Parallel()
+	s := open(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if writesObject(r) && r.Header.Get("If-None-Match") == "*" && strings.HasSuffix(r.URL.Path, "/taken") {
+			refuse(w, http.StatusPreconditionFailed, "PreconditionFailed")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	storetest.Put(t, s, "taken", "theirs")
+	small, large := storetest.Put(t, s, "small", "ours"), storetest.Put(t, s, "large", storetest.Noise(1, 5*mib))
+	for _, from := range [][]objstore.Info{{small}, {small, small}, {large, small}} {
+		if err := copyOne(t, s, "taken", from...); !errors.Is(err, objstore.ErrExists) {
+			t.Errorf("from %v: got %v, want ErrExists", from, err)
+		}
+		storetest.Want(t, s, "taken", "theirs")
+	}
+	must(t, copyOne(t, s, "taken", storetest.Put(t, s, "same", "theirs")))
+}
+
+func TestAStoreThatRefusesConditionalCopiesStillCopies(t *testing.T) {
+	t.Parallel()
+	s := open(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if isCopy(r) && r.Header.Get("If-None-Match") != "" {
+			refuse(w, http.StatusNotImplemented, "NotImplemented")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	must(t, copyOne(t, s, "final", storetest.Put(t, s, "temp", "data")))
+	storetest.Want(t, s, "final", "data")
+}
+
+func TestAJoinIsStreamedWherePartsMustBeEqual(t *testing.T) {
+	t.Parallel()
+	var copied sync.Map // the uploads with a copied part, whose sizes differ here
+	var refusals atomic.Int32
+	s := open(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		upload := r.URL.Query().Get("uploadId")
+		if isCopy(r) {
+			copied.Store(upload, true)
+		}
+		if _, uneven := copied.Load(upload); uneven && writesObject(r) {
+			refusals.Add(1)
+			refuse(w, http.StatusBadRequest, "InvalidPart")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	a, b := storetest.Noise(1, 5*mib), storetest.Noise(2, 6*mib)
+	from := []objstore.Info{storetest.Put(t, s, "a", a), storetest.Put(t, s, "b", b), storetest.Put(t, s, "c", "c")}
+	for _, to := range []string{"first", "second"} {
+		must(t, copyOne(t, s, to, from...))
+		storetest.Want(t, s, to, string(a)+string(b)+"c")
+	}
+	if refusals.Load() != 1 {
+		t.Errorf("%d joins were refused, want only the first", refusals.Load())
 	}
 }

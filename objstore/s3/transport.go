@@ -22,7 +22,7 @@ const (
 
 // newTransport keeps a connection for every parallel request; minio-go's own keeps
 // 16, and would shake hands anew for most requests of a batch.
-func newTransport(caBundle string, parallel int) (*http.Transport, error) {
+func newTransport(caBundle string) (*http.Transport, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	if caBundle != "" {
 		pem, err := os.ReadFile(caBundle)

@@ -28,7 +28,7 @@ type upload struct {
 
 // multipart makes key from the parts that fill adds, or leaves nothing behind. Of two
 // uploads to one key, the later ends the earlier.
-func (s *Store) multipart(ctx context.Context, key string, fill func(*upload) error) error {
+func (s *Store) multipart(ctx context.Context, key string, m mode, fill func(*upload) error) error {
 	u := &upload{store: s, name: s.prefix + key}
 	err := s.retry(ctx, func() (err error) {
 		u.id, err = s.client.NewMultipartUpload(ctx, s.bucket, u.name, s.putOptions(key))
@@ -41,7 +41,7 @@ func (s *Store) multipart(ctx context.Context, key string, fill func(*upload) er
 	// object stands and nobody tries again. The write goes on even if that is not allowed.
 	_ = s.abortAll(ctx, u.name, func(open minio.ObjectMultipartInfo) bool { return open.Key == u.name && open.UploadID != u.id })
 	if err = fill(u); err == nil {
-		err = u.complete(ctx)
+		err = u.complete(ctx, m)
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
@@ -90,13 +90,21 @@ func checkETag(etag string, err error) error {
 	return err
 }
 
-func (u *upload) complete(ctx context.Context) error {
+func (u *upload) complete(ctx context.Context, m mode) error {
 	slices.SortFunc(u.parts, func(a, b minio.CompletePart) int { return cmp.Compare(a.PartNumber, b.PartNumber) })
 	s := u.store
-	return s.retry(ctx, func() error {
-		info, err := s.client.CompleteMultipartUpload(ctx, s.bucket, u.name, u.id, u.parts, minio.PutObjectOptions{})
+	request := func(conditional bool) error {
+		var options minio.PutObjectOptions
+		if conditional {
+			options.SetMatchETagExcept("*")
+		}
+		info, err := s.client.CompleteMultipartUpload(ctx, s.bucket, u.name, u.id, u.parts, options)
 		return checkETag(info.ETag, err)
-	})
+	}
+	if m == create {
+		return s.ifFree(ctx, request)
+	}
+	return s.retry(ctx, func() error { return request(false) })
 }
 
 func (s *Store) abort(ctx context.Context, name, id string) error {
@@ -140,7 +148,7 @@ func (s *Store) abortAll(ctx context.Context, prefix string, match func(minio.Ob
 // or of the whole bucket, but none for a folder, so the bucket's are gone through too.
 func (s *Store) abortUnder(ctx context.Context, folder string) error {
 	under := func(open minio.ObjectMultipartInfo) bool { return strings.HasPrefix(open.Key, folder) }
-	if err := s.abortAll(ctx, folder, under); err != nil || strings.HasSuffix(s.endpoint.Hostname(), ".amazonaws.com") {
+	if err := s.abortAll(ctx, folder, under); err != nil || onAWS(s.endpoint) {
 		return err
 	}
 	if err := s.abortAll(ctx, "", under); !errors.Is(err, errDenied) {

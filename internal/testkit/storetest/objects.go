@@ -121,7 +121,7 @@ func missingObjects(t *testing.T, s objstore.Store) {
 }
 
 func oddKeys(t *testing.T, s objstore.Store) {
-	keys := []string{"k=a b+c", "k=%2F%25", "k=Zürich/日本", "k=a&b<c>'d", "k=a?b#c", "k=..x/.y", strings.Repeat("n", objstore.MaxSegmentBytes)}
+	keys := []string{"k=a b+c", "k=%2F%25", "k=Zürich/日本", "k=a&b<c>'d", "k=a?b#c", "k=..x/.y", strings.Repeat("n", 255)}
 	var all []string
 	for _, key := range keys {
 		from := Put(t, s, "from/"+key, key)
