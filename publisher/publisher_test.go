@@ -46,7 +46,7 @@ func must(t *testing.T, err error) {
 
 func start(t *testing.T, skipShuffle bool) (*control.Pipeline, *Publisher, *lossy) {
 	js := &lossy{JetStream: natstest.Start(t).JetStream()}
-	pipeline := controltest.Create(t, js.JetStream, spec.Spec{Key: "k", Aggregate: "count", KeyGroups: 4, Partitioner: "kafka", SkipShuffle: skipShuffle})
+	pipeline := controltest.Create(t, js.JetStream, spec.Spec{Keyed: spec.Keyed{Key: "k", Aggregate: "count", KeyGroups: 4, Partitioner: "kafka", SkipShuffle: skipShuffle}})
 	p, err := New(t.Context(), js, "test")
 	must(t, err)
 	return pipeline, p, js
@@ -157,7 +157,7 @@ func TestAClosedPipelineAndItsNamesakeTakeNothing(t *testing.T) {
 	closed(err)
 
 	must(t, pipeline.Delete(t.Context()))
-	namesake := controltest.Create(t, js, spec.Spec{Key: "k", Aggregate: "count", SkipShuffle: true})
+	namesake := controltest.Create(t, js, spec.Spec{Keyed: spec.Keyed{Key: "k", Aggregate: "count", SkipShuffle: true}})
 	closed(batch.Send(t.Context()))
 	if last, err := namesake.Source.Last(t.Context()); err != nil || last != 0 {
 		t.Errorf("the namesake has %d messages, %v", last, err)
@@ -182,7 +182,7 @@ func (c *cutOff) PublishMsg(ctx context.Context, m *nats.Msg, opts ...jetstream.
 
 func TestARetryDoesNotWaitInTheClientUntilTheServerHasForgottenIt(t *testing.T) {
 	n := natstest.Start(t)
-	pipeline := controltest.Create(t, n.JetStream(), spec.Spec{Key: "k", Aggregate: "count"})
+	pipeline := controltest.Create(t, n.JetStream(), spec.Spec{Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	js := &cutOff{JetStream: n.JetStream()}
 	js.cut = func() {
 		must(t, pipeline.In().PurgeAll(t.Context(), "")) // as a trim does

@@ -135,17 +135,17 @@ func TestAnInputIsKnownByItsContent(t *testing.T) {
 func TestCheck(t *testing.T) {
 	write(t, "a.csv", "country,day,at,amount,mixed\nFR,03/04/2026,never,\"1,234\",1.5\nDE,04/04/2026,2026-04-03,7,\"1,5\"\n", "b.jsonl", `{"land":1}`)
 	for says, s := range map[string]spec.Spec{
-		"no `Country`; the records have `country`": {Destination: "{Country}"},
-		"no `contry`":     {Key: "contry", Aggregate: "count"},
-		"--time-format":   {Time: "day", Destination: "%Y"},
-		"column `amount`": {Key: "country", Aggregate: "sum(amount)"},
-		"--decimal":       {Format: "parquet", Columns: "mixed:float"},
+		"no `Country`; the records have `country`": {Files: spec.Files{Destination: "{Country}"}},
+		"no `contry`":     {Keyed: spec.Keyed{Key: "contry", Aggregate: "count"}},
+		"--time-format":   {EventTime: spec.EventTime{Time: "day"}, Files: spec.Files{Destination: "%Y"}},
+		"column `amount`": {Keyed: spec.Keyed{Key: "country", Aggregate: "sum(amount)"}},
+		"--decimal":       {Files: spec.Files{Format: "parquet", Columns: "mixed:float"}},
 	} {
 		wantRefusal(t, open(t, ingest.Options{}, "a.csv").Check(t.Context(), normalized(t, s)), says)
 	}
 
 	in := open(t, ingest.Options{Options: input.Options{Decimal: "comma"}}, "a.csv", "b.jsonl")
-	s := spec.Spec{To: t.TempDir(), Time: "at", Destination: "%Y", Key: "country", Aggregate: "sum(amount)"}
+	s := spec.Spec{Files: spec.Files{To: t.TempDir(), Destination: "%Y"}, EventTime: spec.EventTime{Time: "at"}, Keyed: spec.Keyed{Key: "country", Aggregate: "sum(amount)"}}
 	if err := in.Check(t.Context(), normalized(t, s)); err != nil {
 		t.Fatal(err)
 	}
@@ -161,7 +161,7 @@ func TestCheckDoubtsSmallEpochTimes(t *testing.T) {
 		notes        int
 	}{{"serial.csv", "", 1}, {"serial.csv", "unix", 0}, {"epoch.csv", "", 0}} {
 		in := open(t, ingest.Options{}, c.file)
-		if err := in.Check(t.Context(), normalized(t, spec.Spec{Time: "at", TimeFormat: c.format, Destination: "%Y"})); err != nil {
+		if err := in.Check(t.Context(), normalized(t, spec.Spec{EventTime: spec.EventTime{Time: "at", TimeFormat: c.format}, Files: spec.Files{Destination: "%Y"}})); err != nil {
 			t.Fatal(err)
 		}
 		if notes := in.Notes(); len(notes) != c.notes || c.notes > 0 && !strings.Contains(notes[0], "1970-01-01") {
@@ -178,7 +178,7 @@ func TestCheckDoubtsAFileForEachRecord(t *testing.T) {
 	write(t, "a.jsonl", text.String())
 	for destination, want := range map[string]int{"{id}": 1, "{shop}": 0} {
 		in := open(t, ingest.Options{}, "a.jsonl")
-		if err := in.Check(t.Context(), normalized(t, spec.Spec{Destination: destination})); err != nil {
+		if err := in.Check(t.Context(), normalized(t, spec.Spec{Files: spec.Files{Destination: destination}})); err != nil {
 			t.Fatal(err)
 		}
 		if notes := in.Notes(); len(notes) != want || want > 0 && !strings.Contains(notes[0], "a file of its own") {
@@ -190,7 +190,7 @@ func TestCheckDoubtsAFileForEachRecord(t *testing.T) {
 func TestPreview(t *testing.T) {
 	late := strings.Repeat("42;2026-04-03;1\n", 3000) + "42;2026-04-03;0,5\n"
 	write(t, "a.csv", "Sales\nid;at;amount\n42;2026-04-03 10:30:00;1.234\n42;soon;1\n42;2026-04-03;much\n"+late)
-	s := spec.Spec{To: t.TempDir(), Time: "at", Destination: "dt=%Y-%m-%d", Key: "id", Aggregate: "sum(amount)"}
+	s := spec.Spec{Files: spec.Files{To: t.TempDir(), Destination: "dt=%Y-%m-%d"}, EventTime: spec.EventTime{Time: "at"}, Keyed: spec.Keyed{Key: "id", Aggregate: "sum(amount)"}}
 	preview, err := open(t, ingest.Options{}, "a.csv").Preview(t.Context(), normalized(t, s))
 	if err != nil {
 		t.Fatal(err)

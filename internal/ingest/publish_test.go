@@ -62,7 +62,7 @@ func source(t *testing.T, p *control.Pipeline) (records []stored) {
 }
 
 func keyed(name string, skipShuffle bool) spec.Spec {
-	return spec.Spec{Name: name, Key: "k", Aggregate: "count", KeyGroups: 4, SkipShuffle: skipShuffle}
+	return spec.Spec{Name: name, Keyed: spec.Keyed{Key: "k", Aggregate: "count", KeyGroups: 4, SkipShuffle: skipShuffle}}
 }
 
 func smallMessages(o *server.Options) { o.MaxPayload = 32 << 10 }

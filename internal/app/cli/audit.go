@@ -33,7 +33,7 @@ group that their subject names, the likely cause, the skew and the hottest keys.
 	a.addNATSFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		// The source must be one that a pipeline could have.
-		trial := spec.Spec{Name: "audit", Stream: *name, Subjects: *subjects, Key: *key, Aggregate: "count"}
+		trial := spec.Spec{Name: "audit", Source: spec.Source{Stream: *name, Subjects: *subjects}, Keyed: spec.Keyed{Key: *key, Aggregate: "count"}}
 		if err := trial.Normalize(); err != nil {
 			return err
 		}

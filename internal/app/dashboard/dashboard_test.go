@@ -51,7 +51,7 @@ func TestGuards(t *testing.T) {
 func TestViewOfCommitsAndDeadLetters(t *testing.T) {
 	server := natstest.Start(t)
 	js := server.JetStream()
-	p := controltest.Create(t, js, spec.Spec{To: t.TempDir(), Key: "k", Aggregate: "count"})
+	p := controltest.Create(t, js, spec.Spec{Files: spec.Files{To: t.TempDir()}, Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	const commits, parts = recentShown + 2, 2
 	for n := range int64(commits * parts) {
 		event := commit.Event{

@@ -116,7 +116,7 @@ func (j *Job) difference(e earlier) string {
 	case e.owner == nil:
 	case e.owner.Clearing:
 		return j.Spec.To + " was being overwritten"
-	case e.owner.Spec != j.Spec.Fingerprint():
+	case !j.Spec.HasFingerprint(e.owner.Spec):
 		return fmt.Sprintf("%s holds the output of pipeline %s, which has other settings", j.Spec.To, e.owner.Pipeline)
 	case e.owner.Inputs != j.fingerprint():
 		return fmt.Sprintf("%s holds the output of pipeline %s, which had other input", j.Spec.To, e.owner.Pipeline)

@@ -24,7 +24,9 @@ import (
 // secret is in every password and token here, right or wrong.
 const secret = "hunter2"
 
-func keyedSpec(name string) spec.Spec { return spec.Spec{Name: name, Key: "k", Aggregate: "count"} }
+func keyedSpec(name string) spec.Spec {
+	return spec.Spec{Name: name, Keyed: spec.Keyed{Key: "k", Aggregate: "count"}}
+}
 
 func startNATS(t *testing.T, configure func(*server.Options)) *natstest.NATS {
 	return natstest.Start(t, configure, func(o *server.Options) { o.AuthTimeout = 30 })

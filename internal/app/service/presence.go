@@ -40,7 +40,7 @@ type Presence struct {
 func NewPresence(process control.Process) *Presence {
 	host, _ := os.Hostname()
 	host = regexp.MustCompile(`[^A-Za-z0-9-]`).ReplaceAllString(host, "-")
-	process.V, process.Started = 1, time.Now().UTC()
+	process.V, process.Started, process.Supports = 1, time.Now().UTC(), spec.Supported()
 	process.ID = host[:min(len(host), 40)] + "-" + strings.ToLower(rand.Text()[:6])
 	return &Presence{process: process, unlisted: errors.New("starting"), refused: map[control.Trouble]bool{}}
 }

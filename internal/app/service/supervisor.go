@@ -98,7 +98,7 @@ func (s *Supervisor) reconcile(ctx context.Context, pipelines []*control.Pipelin
 	wanted := map[string]bool{}
 	for _, p := range pipelines {
 		name, state := p.Spec.Name, p.State()
-		if wanted[name] = true; state.Phase == control.Ending {
+		if wanted[name] = true; state.Phase == control.Ending && state.Unmet() == nil {
 			loops.Go(func() { finishEnd(ctx, p) })
 		}
 		old := running[name]
@@ -140,6 +140,10 @@ func finishEnd(ctx context.Context, p *control.Pipeline) {
 }
 
 func (s *Supervisor) serve(ctx context.Context, p *control.Pipeline, refuse func(error)) {
+	if err := p.State().Unmet(); err != nil {
+		zerolog.Ctx(ctx).Warn().Msg(err.Error())
+		return
+	}
 	var roles sync.WaitGroup
 	defer roles.Wait()
 	for _, role := range s.Roles {

@@ -123,7 +123,7 @@ func TestLoopsFollowThePipelines(t *testing.T) {
 	stop := r.start()
 	natstest.Eventually(t, "readiness with no pipeline", func() bool { return r.supervisor.Presence.Ready() == nil })
 	a, b := r.create("a"), r.create("b")
-	must(r.operator.Create(t.Context(), control.Draft{Spec: spec.Spec{Name: "files", To: t.TempDir()}}))
+	must(r.operator.Create(t.Context(), control.Draft{Spec: spec.Spec{Name: "files", Files: spec.Files{To: t.TempDir()}}}))
 	r.awaitRunning("a@1", "b@1")
 	r.awaitTroubles(0)
 	r.update(a)

@@ -128,7 +128,7 @@ func lagging(s Stage) Problem {
 // serving returns the processes that would run a role of the pipeline.
 func serving(processes []control.Process, s *spec.Spec, role string) []control.Process {
 	return slices.DeleteFunc(slices.Clone(processes), func(p control.Process) bool {
-		return !slices.Contains(p.Roles, role) ||
+		return !slices.Contains(p.Roles, role) || len(s.Beyond(p.Supports)) > 0 ||
 			len(p.Pipelines) > 0 && !slices.Contains(p.Pipelines, s.Name) ||
 			role == control.KeyedWorker && s.Handler != "" && !slices.Contains(p.Handlers, s.Handler)
 	})

@@ -31,7 +31,10 @@ func newScene() *scene {
 	s.facts = facts{
 		source: "millrace.orders.in", last: 100,
 		state: control.State{ID: "id", Phase: control.Open, Spec: spec.Spec{
-			Name: "orders", To: "s3://lake/orders", Window: time.Minute, BundleInterval: 10 * time.Second, Key: "k", Aggregate: "count", KeyGroups: 4,
+			Name:      "orders",
+			Files:     spec.Files{To: "s3://lake/orders", BundleInterval: 10 * time.Second},
+			EventTime: spec.EventTime{Window: time.Minute},
+			Keyed:     spec.Keyed{Key: "k", Aggregate: "count", KeyGroups: 4},
 		}},
 		stages: []stageFacts{
 			{name: control.Files, read: true, progress: control.Progress{

@@ -110,6 +110,9 @@ func gather(ctx context.Context, p *control.Pipeline) facts {
 	if f.state.Gone() {
 		return facts{state: control.State{Phase: control.Deleted}}
 	}
+	if err := f.state.Unmet(); err != nil {
+		return facts{state: f.state, err: err}
+	}
 	for _, name := range p.Stages() {
 		progress, err := p.Progress(ctx, name)
 		f.stages = append(f.stages, stageFacts{name: name, progress: progress, read: err == nil})

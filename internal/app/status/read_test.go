@@ -74,7 +74,7 @@ func TestNothingYet(t *testing.T) {
 
 func TestLagAndRateOfEachStage(t *testing.T) {
 	js := natstest.Start(t).JetStream()
-	p := controltest.Create(t, js, spec.Spec{To: t.TempDir(), Key: "k", Aggregate: "count"})
+	p := controltest.Create(t, js, spec.Spec{Files: spec.Files{To: t.TempDir()}, Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	in := p.In().Subject()
 	publish(t, js, in, in, in, in, in)
 	check(t, p.Report(t.Context(), control.Keyed, control.Progress{Through: 3, Records: 2, DeadLetters: 1}))
@@ -108,7 +108,7 @@ func TestOtherSubjectsAreNoLag(t *testing.T) {
 	js := natstest.Start(t).JetStream()
 	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "APP", Subjects: []string{"app.>"}})
 	check(t, err)
-	p := controltest.Create(t, js, spec.Spec{Stream: "APP", Subjects: []string{"app.mine"}, Key: "k", Aggregate: "count"})
+	p := controltest.Create(t, js, spec.Spec{Source: spec.Source{Stream: "APP", Subjects: []string{"app.mine"}}, Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	publish(t, js, "app.mine", "app.other", "app.other")
 	check(t, p.Report(t.Context(), control.Keyed, control.Progress{Through: 1, Records: 1}))
 	if lag := read(t, js).Pipelines[0].Stages[0].Lag; lag != 0 {
@@ -123,7 +123,7 @@ func TestOtherSubjectsAreNoLag(t *testing.T) {
 func TestBrokenPipelinesHideNoOther(t *testing.T) {
 	js := natstest.Start(t).JetStream()
 	create := func(name string) *control.Pipeline {
-		return controltest.Create(t, js, spec.Spec{Name: name, Key: "k", Aggregate: "count"})
+		return controltest.Create(t, js, spec.Spec{Name: name, Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	}
 	check(t, js.DeleteStream(t.Context(), create("lost").In().Name()))
 	check(t, create("stopped").Halt(t.Context(), control.KeyedWorker, "a stray key"))
@@ -146,7 +146,7 @@ func TestBrokenPipelinesHideNoOther(t *testing.T) {
 
 func TestAlertsNameMetricsThatExist(t *testing.T) {
 	js := natstest.Start(t).JetStream()
-	controltest.Create(t, js, spec.Spec{Key: "k", Aggregate: "count"})
+	controltest.Create(t, js, spec.Spec{Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	values := scrape(t, js)
 	data, err := os.ReadFile("../../../compose/alerts.yml")
 	check(t, err)

@@ -44,13 +44,13 @@ func TestBoundedWriteCommitsOnlyAtTheEnd(t *testing.T) {
 
 func TestEmptyWrite(t *testing.T) {
 	s := newServer(t)
-	r := s.rig(t, spec.Spec{Shards: 2})
+	r := s.rig(t, spec.Spec{Files: spec.Files{Shards: 2}})
 	r.end()
 	r.finish()
 	r.wantOutput(map[string]string{"part-00000-of-00002.jsonl": "", "part-00001-of-00002.jsonl": "", "_SUCCESS": ""})
 
 	older := map[string]string{"part-00000-of-00001.jsonl": "older\n", "_SUCCESS": "older"}
-	r = s.rig(t, spec.Spec{SkipIfEmpty: true})
+	r = s.rig(t, spec.Spec{Files: spec.Files{SkipIfEmpty: true}})
 	for key, content := range older {
 		r.put(key, content)
 	}
@@ -60,7 +60,7 @@ func TestEmptyWrite(t *testing.T) {
 }
 
 func TestExternalWriters(t *testing.T) {
-	r := newServer(t).rig(t, spec.Spec{External: true})
+	r := newServer(t).rig(t, spec.Spec{Source: spec.Source{External: true}})
 	result := func(bundle int64, to string, files ...commit.File) []byte {
 		return commit.FileResult{Bundle: bundle, Attempt: "a", Parts: 1, Destination: to, Files: files}.Encode()
 	}
@@ -115,7 +115,7 @@ func joins(t *testing.T, s *server) {
 		"csv":          {"csv", 1, 1, faults.Put},
 	} {
 		t.Run(name, func(t *testing.T) {
-			settings, header, row := spec.Spec{FileSize: 1 << 20, Format: c.format}, "", "%d\n"
+			settings, header, row := spec.Spec{Files: spec.Files{FileSize: 1 << 20, Format: c.format}}, "", "%d\n"
 			if c.format == "csv" {
 				settings.Columns, header, row = "a:int", csvHeader, "%d,\n"
 			}
@@ -146,7 +146,7 @@ func joins(t *testing.T, s *server) {
 func TestJoinEndsAnExternalWritersLastLine(t *testing.T) {
 	s := newServer(t)
 	for _, sizes := range [][2]int64{{1 << 20, 1 << 20}, {1, 1 << 20}, {1, 1}} {
-		r := s.rig(t, spec.Spec{External: true, FileSize: 1 << 20})
+		r := s.rig(t, spec.Spec{Source: spec.Source{External: true}, Files: spec.Files{FileSize: 1 << 20}})
 		r.service.inMemory, r.service.serverPart = sizes[0], sizes[1]
 		files := []commit.File{r.temp(0, "a", 0, "1\n2"), r.temp(0, "a", 1, "3\n")}
 		r.announce(commit.FileResult{Attempt: "a", Parts: 1, Files: files})
@@ -159,7 +159,7 @@ func TestJoinEndsAnExternalWritersLastLine(t *testing.T) {
 
 func TestSuccessorTakesNoForeignFileForAJoin(t *testing.T) {
 	const name = "part-00000-of-00001.csv"
-	r := newServer(t).rig(t, spec.Spec{Format: "csv", Columns: "a", FileSize: 1 << 20})
+	r := newServer(t).rig(t, spec.Spec{Files: spec.Files{Format: "csv", Columns: "a", FileSize: 1 << 20}})
 	r.write(0, piece{content: "a,_extra\n1,\n"}, piece{content: "a,_extra\n2,\n"})
 	r.end()
 	r.crashAt(faults.Create, name)
@@ -181,7 +181,7 @@ func TestLargeJoinGetsItsChecksum(t *testing.T) {
 }
 
 func TestBatchCommitsEachWindowOnce(t *testing.T) {
-	r := newServer(t).rig(t, spec.Spec{Window: time.Minute, Batch: true, Shards: 1})
+	r := newServer(t).rig(t, spec.Spec{EventTime: spec.EventTime{Window: time.Minute}, Batch: true, Files: spec.Files{Shards: 1}})
 	want := map[string]string{"_SUCCESS": ""}
 	for pass := range 2 {
 		var pieces []piece
@@ -198,7 +198,7 @@ func TestBatchCommitsEachWindowOnce(t *testing.T) {
 }
 
 func TestSweepSparesASlowWritersUnannouncedObject(t *testing.T) {
-	r := newServer(t).rig(t, spec.Spec{Window: time.Minute})
+	r := newServer(t).rig(t, spec.Spec{EventTime: spec.EventTime{Window: time.Minute}})
 	r.service.sweepEvery = time.Millisecond
 	loser := r.temp(0, "dead", 0, "1\n")
 	slow := r.temp(1, "a", 0, "2\n")
@@ -211,7 +211,7 @@ func TestSweepSparesASlowWritersUnannouncedObject(t *testing.T) {
 }
 
 func TestIdlePipelineWritesNothingAndNothingGrows(t *testing.T) {
-	r := newServer(t).rig(t, spec.Spec{Window: time.Minute})
+	r := newServer(t).rig(t, spec.Spec{EventTime: spec.EventTime{Window: time.Minute}})
 	const commits = 3 * plansKept
 	for minute := range commits {
 		r.write(minute*60, piece{content: "1\n", at: minute * 60})

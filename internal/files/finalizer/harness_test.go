@@ -353,7 +353,7 @@ func bounded() scenario {
 func sharded() scenario {
 	return scenario{
 		name: "sharded",
-		spec: spec.Spec{Shards: 3},
+		spec: spec.Spec{Files: spec.Files{Shards: 3}},
 		write: func(r *rig) {
 			r.write(0, piece{content: "1\n", shard: 2}, piece{content: "2\n"})
 			r.publish([]byte("not a result"))
@@ -369,7 +369,7 @@ func sharded() scenario {
 func windowed() scenario {
 	return scenario{
 		name: "windowed",
-		spec: spec.Spec{Window: time.Minute, Destination: "%F/%H"},
+		spec: spec.Spec{EventTime: spec.EventTime{Window: time.Minute}, Files: spec.Files{Destination: "%F/%H"}},
 		write: func(r *rig) {
 			r.write(0, piece{to: "2026-01-01/11", content: "1\n", at: -1})
 			r.write(10, piece{to: "2026-01-01/12", content: "2\n", at: 10})

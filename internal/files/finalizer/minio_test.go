@@ -39,7 +39,7 @@ func TestOnMinIO(t *testing.T) {
 		})
 	})
 	t.Run("large joins", func(t *testing.T) {
-		r := s.rig(t, spec.Spec{FileSize: 64 << 20})
+		r := s.rig(t, spec.Spec{Files: spec.Files{FileSize: 64 << 20}})
 		large, small := strings.Repeat("x", 9<<20)+"\n", "y\n"
 		r.write(0, piece{to: "copied", content: large}, piece{to: "streamed", content: small})
 		r.write(0, piece{to: "copied", content: small}, piece{to: "streamed", content: large})

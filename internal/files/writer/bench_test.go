@@ -19,13 +19,13 @@ func BenchmarkBundle(b *testing.B) {
 		destinations int
 		spec         spec.Spec
 	}{
-		{"gzip", 8, spec.Spec{Compression: "gzip"}},
-		{"zstd", 8, spec.Spec{Compression: "zstd"}},
-		{"gzip-windowed", 8, spec.Spec{Compression: "gzip", Time: "at", Window: time.Minute}},
-		{"gzip-10000", 10_000, spec.Spec{Compression: "gzip"}},
-		{"csv-gzip", 8, spec.Spec{Format: "csv", Compression: "gzip", Columns: columns}},
-		{"parquet-zstd", 8, spec.Spec{Format: "parquet", Compression: "zstd", Columns: columns}},
-		{"parquet-zstd-10000", 10_000, spec.Spec{Format: "parquet", Compression: "zstd", Columns: columns}},
+		{"gzip", 8, spec.Spec{Files: spec.Files{Compression: "gzip"}}},
+		{"zstd", 8, spec.Spec{Files: spec.Files{Compression: "zstd"}}},
+		{"gzip-windowed", 8, spec.Spec{Files: spec.Files{Compression: "gzip"}, EventTime: spec.EventTime{Time: "at", Window: time.Minute}}},
+		{"gzip-10000", 10_000, spec.Spec{Files: spec.Files{Compression: "gzip"}}},
+		{"csv-gzip", 8, spec.Spec{Files: spec.Files{Format: "csv", Compression: "gzip", Columns: columns}}},
+		{"parquet-zstd", 8, spec.Spec{Files: spec.Files{Format: "parquet", Compression: "zstd", Columns: columns}}},
+		{"parquet-zstd-10000", 10_000, spec.Spec{Files: spec.Files{Format: "parquet", Compression: "zstd", Columns: columns}}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			lines, _ := events(records, c.destinations)

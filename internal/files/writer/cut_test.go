@@ -57,7 +57,7 @@ func repeat(n int, pattern ...int) (sizes []int) {
 func TestCutsDependOnContentAlone(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		sizes := rapid.SliceOfN(rapid.SampledFrom([]int{0, 0, 1, 200, 5000}), 0, 300).Draw(t, "sizes")
-		s := spec.Spec{BundleSize: spec.Size(rapid.IntRange(1, 20_000).Draw(t, "bundle size"))}
+		s := spec.Spec{Files: spec.Files{BundleSize: spec.Size(rapid.IntRange(1, 20_000).Draw(t, "bundle size"))}}
 		ended := control.State{Phase: control.Ended}
 		want := cutsDue(cutterOver(s, sizes), ended, len(sizes), epoch)
 
@@ -92,7 +92,7 @@ func TestBundlesAreAboutTheirSize(t *testing.T) {
 		"packs and markers": repeat(40, 100_000, 100_000, 100_000, 1),
 		"filtered":          repeat(20_000, 0, 0, 0, 0, 0, 0, 0, 0, 0, 500),
 	} {
-		cuts := cutsDue(cutterOver(spec.Spec{BundleSize: want}, sizes), control.State{}, len(sizes), epoch)
+		cuts := cutsDue(cutterOver(spec.Spec{Files: spec.Files{BundleSize: want}}, sizes), control.State{}, len(sizes), epoch)
 		if len(cuts) < 5 {
 			t.Errorf("%s: %d cuts", name, len(cuts))
 		}
@@ -109,7 +109,7 @@ func TestBundlesAreAboutTheirSize(t *testing.T) {
 }
 
 func windowed() spec.Spec {
-	return spec.Spec{BundleSize: 10_000, Window: 4 * time.Second, Lateness: 6 * time.Second, BundleInterval: time.Second}
+	return spec.Spec{Files: spec.Files{BundleSize: 10_000, BundleInterval: time.Second}, EventTime: spec.EventTime{Window: 4 * time.Second, Lateness: 6 * time.Second}}
 }
 
 func TestBacklogIsNotCaughtUp(t *testing.T) {
@@ -173,7 +173,7 @@ func TestSourceThatShrankIsLost(t *testing.T) {
 }
 
 func TestACutFollowsSoonAfterEachWindowCloses(t *testing.T) {
-	s := spec.Spec{BundleSize: 1 << 20, Window: time.Minute, Lateness: 3 * time.Second, BundleInterval: 10 * time.Second}
+	s := spec.Spec{Files: spec.Files{BundleSize: 1 << 20, BundleInterval: 10 * time.Second}, EventTime: spec.EventTime{Window: time.Minute, Lateness: 3 * time.Second}}
 	c := cutterOver(s, repeat(10_000, 10))
 	var cuts []time.Duration
 	for now, last := epoch, 1; now.Sub(epoch) < 70*time.Second; now, last = now.Add(c.pause(now)), last+1 {

@@ -31,7 +31,7 @@ import (
 )
 
 func TestSeveralWritersWriteEveryRecordOnceInOrder(t *testing.T) {
-	r := newRig(t, spec.Spec{Destination: "d={d}", BundleSize: 64 << 10})
+	r := newRig(t, spec.Spec{Files: spec.Files{Destination: "d={d}", BundleSize: 64 << 10}})
 	first, _ := r.start()
 	second, _ := r.start()
 	all, want := events(3000, 5)
@@ -48,7 +48,7 @@ func TestSeveralWritersWriteEveryRecordOnceInOrder(t *testing.T) {
 }
 
 func TestEmptyPipelineAnnouncesOneMarker(t *testing.T) {
-	r := newRig(t, spec.Spec{Format: "parquet"})
+	r := newRig(t, spec.Spec{Files: spec.Files{Format: "parquet"}})
 	r.start()
 	if results := r.finish(); len(results) != 1 || len(results[0].Files) > 0 || r.faults.Count() > 0 {
 		t.Errorf("%d store operations, and %+v", r.faults.Count(), results)
@@ -59,7 +59,7 @@ func TestFullBufferSpillsTheSameWayEveryTime(t *testing.T) {
 	all, want := events(4000, 40)
 	var sums [2][]string
 	for i := range sums {
-		r := newRig(t, spec.Spec{Destination: "d={d}"})
+		r := newRig(t, spec.Spec{Files: spec.Files{Destination: "d={d}"}})
 		r.service.buffer = 256 << 10
 		r.publish(100+i*300, all...)
 		r.start()
@@ -79,7 +79,7 @@ func TestFullBufferSpillsTheSameWayEveryTime(t *testing.T) {
 }
 
 func TestBusyFileIsCompressedAsItGrows(t *testing.T) {
-	r := newRig(t, spec.Spec{Format: "csv", Columns: "id:int", Compression: "gzip"})
+	r := newRig(t, spec.Spec{Files: spec.Files{Format: "csv", Columns: "id:int", Compression: "gzip"}})
 	all, _ := events(25_000, 1)
 	r.service.buffer = 4 << 20 // less than the rows
 	r.publish(1000, all...)
@@ -104,7 +104,7 @@ func TestShardsFillEvenly(t *testing.T) {
 		size spec.Size
 	}{"one bundle": {42, 0}, "a bundle for each record": {1, 1}} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, spec.Spec{Shards: 7, BundleSize: c.size})
+			r := newRig(t, spec.Spec{Files: spec.Files{Shards: 7, BundleSize: c.size}})
 			all, _ := events(42, 1)
 			r.publish(c.pack, all...)
 			r.start()
@@ -122,7 +122,7 @@ func TestShardsFillEvenly(t *testing.T) {
 }
 
 func TestDeadLettersKeepTheirBytesAndNameTheField(t *testing.T) {
-	r := newRig(t, spec.Spec{Format: "csv", Columns: "n:int", Destination: "{d}/%Y", Time: "at"})
+	r := newRig(t, spec.Spec{Files: spec.Files{Format: "csv", Columns: "n:int", Destination: "{d}/%Y"}, EventTime: spec.EventTime{Time: "at"}})
 	bad := []string{`{"n":`, `{"n":1}`, `{"n":1,"at":"soon"}`, `{"n":1.5,"at":"2026-01-01"}`, `{"n":2.5,"at":"2026-01-01"}`}
 	r.publish(10, append(slices.Clone(bad), `{"n":7,"at":"2026-01-01","d":"x"}`)...)
 	r.start()
@@ -145,7 +145,7 @@ func TestDeadLettersKeepTheirBytesAndNameTheField(t *testing.T) {
 }
 
 func TestColumnsComeFromTheFirstReadableRecords(t *testing.T) {
-	r := newRig(t, spec.Spec{Format: "csv", BundleSize: 1})
+	r := newRig(t, spec.Spec{Files: spec.Files{Format: "csv", BundleSize: 1}})
 	r.publish(1, `broken`, `{"a":1}`, `{"b":2}`, `{"c":3,"a":4}`)
 	r.start()
 	var got []string
@@ -161,7 +161,7 @@ func TestColumnsComeFromTheFirstReadableRecords(t *testing.T) {
 }
 
 func TestMisfitOfAnInferredColumnNamesTheRemedy(t *testing.T) {
-	r := newRig(t, spec.Spec{Format: "parquet", BundleSize: 1})
+	r := newRig(t, spec.Spec{Files: spec.Files{Format: "parquet", BundleSize: 1}})
 	r.publish(1, `{"amount":12}`, `{"amount":12.5}`)
 	r.start()
 	var letters []byte
@@ -176,7 +176,7 @@ func TestMisfitOfAnInferredColumnNamesTheRemedy(t *testing.T) {
 }
 
 func TestWindowsAreWrittenWithoutAnEnd(t *testing.T) {
-	r := newRig(t, spec.Spec{Time: "at", Window: time.Minute, BundleInterval: 50 * time.Millisecond})
+	r := newRig(t, spec.Spec{EventTime: spec.EventTime{Time: "at", Window: time.Minute}, Files: spec.Files{BundleInterval: 50 * time.Millisecond}})
 	r.publish(9, `{"at":"2026-01-01T00:00:30Z"}`, `{"at":"2026-01-01T00:01:00Z"}`, `{"at":"2026-01-01T00:00:10Z"}`)
 	r.start()
 	var got []commit.Window
@@ -210,7 +210,7 @@ func TestFlushCutsWhatIsWaiting(t *testing.T) {
 func TestFailedAttemptIsDeletedAndTheBundleComesAgain(t *testing.T) {
 	for _, mode := range []faults.Mode{faults.FailBefore, faults.LoseReply} {
 		t.Run(mode.String(), func(t *testing.T) {
-			r := newRig(t, spec.Spec{Destination: "d={d}"})
+			r := newRig(t, spec.Spec{Files: spec.Files{Destination: "d={d}"}})
 			all, want := events(30, 3)
 			r.publish(10, all...)
 			check(t, r.p.End(t.Context(), 0))
@@ -274,7 +274,7 @@ func TestTrimmedRangeHaltsOnlyWithoutAWinner(t *testing.T) {
 			for i := range 6 {
 				must(js.Publish(t.Context(), fmt.Sprint("orders.", i%2), fmt.Appendf(nil, `{"a":%d}`, i)))
 			}
-			s := spec.Spec{Stream: "ORDERS", Subjects: []string{"orders.1"}, To: t.TempDir()}
+			s := spec.Spec{Source: spec.Source{Stream: "ORDERS", Subjects: []string{"orders.1"}}, Files: spec.Files{To: t.TempDir()}}
 			r := &rig{t, controltest.Create(t, js, s), must(dir.Open(s.To, dir.Options{NoSync: true})), faults.New(), New(nil)}
 			cut := commit.Bundle{Source: commit.Range{First: 1, Last: 4}}
 			must(r.p.Cuts().Publish(t.Context(), streams.Message{Subject: r.p.Cuts().Subject(), Data: cut.Encode()}))
@@ -328,7 +328,7 @@ func TestBufferReadsBackWhatWasAdded(t *testing.T) {
 }
 
 func TestStuckStoreHoldsUpNoOtherPipeline(t *testing.T) {
-	stuck, other := newRig(t, spec.Spec{BundleSize: 1}), newRig(t, spec.Spec{})
+	stuck, other := newRig(t, spec.Spec{Files: spec.Files{BundleSize: 1}}), newRig(t, spec.Spec{})
 	other.service = stuck.service
 	waiting := make(chan struct{}, 99)
 	stuck.faults.Hook(func(faults.Op) faults.Mode {

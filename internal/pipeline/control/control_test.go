@@ -31,7 +31,9 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func both() spec.Spec { return spec.Spec{Name: "p", To: "/target", Key: "k", Handler: "h"} }
+func both() spec.Spec {
+	return spec.Spec{Name: "p", Files: spec.Files{To: "/target"}, Keyed: spec.Keyed{Key: "k", Handler: "h"}}
+}
 
 func publish(t *testing.T, c layout.Channel, subject string, bodies ...string) {
 	t.Helper()
@@ -169,7 +171,7 @@ func TestUnsafeSourcesAreRefused(t *testing.T) {
 		c.config.Name = fmt.Sprint("S", i)
 		_, err := js.CreateStream(t.Context(), c.config)
 		check(t, err)
-		_, err = registry.Create(t.Context(), control.Draft{Spec: spec.Spec{Name: "p", To: "/target", Stream: c.config.Name, Subjects: c.subjects}})
+		_, err = registry.Create(t.Context(), control.Draft{Spec: spec.Spec{Name: "p", Files: spec.Files{To: "/target"}, Source: spec.Source{Stream: c.config.Name, Subjects: c.subjects}}})
 		if _, ok := errors.AsType[*spec.Error](err); !ok || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("case %d gave %v, want %q", i, err, c.want)
 		}
@@ -215,11 +217,11 @@ func TestExpiredOutputsHaltAReaderThatIsBehind(t *testing.T) {
 	s := both()
 	s.OutputRetention = time.Nanosecond
 	up := controltest.Create(t, js, s)
-	behind := controltest.Create(t, js, spec.Spec{Name: "behind", From: "p", To: "/a"})
+	behind := controltest.Create(t, js, spec.Spec{Name: "behind", Source: spec.Source{From: "p"}, Files: spec.Files{To: "/a"}})
 	publish(t, up.Out(), up.Out().Group(0), "1")
 	publish(t, up.Out(), up.Out().Group(1), "2", "3")
 	check(t, up.Expire(t.Context(), control.Keyed))
-	later := controltest.Create(t, js, spec.Spec{Name: "later", From: "p", To: "/b"})
+	later := controltest.Create(t, js, spec.Spec{Name: "later", Source: spec.Source{From: "p"}, Files: spec.Files{To: "/b"}})
 	publish(t, up.Out(), up.Out().Group(0), "4")
 
 	check(t, later.End(t.Context(), 0))
@@ -235,11 +237,11 @@ func TestExpiredOutputsHaltAReaderThatIsBehind(t *testing.T) {
 func TestANewerStateHaltsItsPipelineAlone(t *testing.T) {
 	js := natstest.Start(t).JetStream()
 	controltest.Create(t, js, both())
-	_, err := js.Publish(t.Context(), "millrace.future.spec", []byte(`{"v":2}`))
+	_, err := js.Publish(t.Context(), "millrace.future.spec", []byte(`{"v":3}`))
 	check(t, err)
 	list, err := controltest.Registry(t, js).List(t.Context())
 	check(t, err)
-	if len(list) != 2 || !strings.Contains(list[0].State().Halt.Reason, "version 2") || list[1].State().Halt != nil {
+	if len(list) != 2 || !strings.Contains(list[0].State().Halt.Reason, "version 3") || list[1].State().Halt != nil {
 		t.Fatalf("listed %+v", list)
 	}
 }
@@ -259,7 +261,7 @@ func TestGroupOf(t *testing.T) {
 }
 
 func TestTrimmingKeepsTheLastMessageOfEveryInput(t *testing.T) {
-	p := controltest.New(t, spec.Spec{To: "/target"})
+	p := controltest.New(t, spec.Spec{Files: spec.Files{To: "/target"}})
 	want := map[string]uint64{}
 	// The first is trimmed as the stream's only input, which takes a shorter way.
 	for i, input := range []string{"first", "second"} {

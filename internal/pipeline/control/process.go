@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
 // The roles that a process can have.
@@ -27,9 +29,11 @@ type Process struct {
 	Started time.Time `json:"started"`
 	Roles   []string  `json:"roles"`
 	// Pipelines are the only ones that it serves. None means all.
-	Pipelines []string  `json:"pipelines,omitempty"`
-	Handlers  []string  `json:"handlers,omitempty"`
-	Troubles  []Trouble `json:"troubles,omitempty"`
+	Pipelines []string `json:"pipelines,omitempty"`
+	Handlers  []string `json:"handlers,omitempty"`
+	// Supports lists the requirements that its build meets.
+	Supports []spec.Requirement `json:"supports,omitempty"`
+	Troubles []Trouble          `json:"troubles,omitempty"`
 }
 
 // Trouble is an error that a role keeps retrying.

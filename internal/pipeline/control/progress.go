@@ -75,7 +75,7 @@ func (r *reports) Progress(ctx context.Context, stage Stage) (Progress, error) {
 
 func decodeProgress(m *streams.Message) (progress Progress, err error) {
 	if m != nil {
-		err = decode(m, &progress, &progress.V)
+		err = decode(m, &progress, &progress.V, version)
 	}
 	return progress, err
 }

@@ -3,7 +3,6 @@ package control
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -189,15 +188,17 @@ func (r *Registry) change(ctx context.Context, name string, edit func(*State) er
 		if state.unreadable != nil {
 			return State{}, state.unreadable
 		}
-		state.V = version
-		before, _ := json.Marshal(state)
+		id := state.ID
+		before, _ := state.encode()
 		if err := edit(&state); err != nil {
 			return State{}, err
 		}
-		state.V = version
-		after, err := json.Marshal(state)
+		after, err := state.encode()
 		if err != nil || bytes.Equal(before, after) {
 			return state, err
+		}
+		if id != "" && id == state.ID {
+			after = keepUnknown(m.Data, before, after)
 		}
 		seq, err := fence.Append(ctx, streams.Message{Data: after})
 		if err == nil {

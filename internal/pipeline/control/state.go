@@ -18,8 +18,12 @@ import (
 	"github.com/millrace/millrace/internal/versioned"
 )
 
-// version is that of State and of Progress.
-const version = 1
+const (
+	// version is that of Progress, and of a State that requires nothing.
+	version = 1
+	// requiringVersion is that of a State whose spec lists what it requires.
+	requiringVersion = 2
+)
 
 // Phase is where a pipeline is in its life.
 type Phase string
@@ -86,15 +90,18 @@ func decodeState(name string, m *streams.Message) State {
 	if m == nil {
 		return State{Phase: Deleted}
 	}
+	if s, unmet := decodeUnmet(name, m.Data); unmet {
+		return s
+	}
 	var s State
-	if err := decode(m, &s, &s.V); err != nil {
+	if err := decode(m, &s, &s.V, requiringVersion); err != nil {
 		return State{Spec: spec.Spec{Name: name}, Phase: Open, Halt: &Halt{Reason: err.Error(), Time: m.Time}, unreadable: err}
 	}
 	return s
 }
 
-func decode[T State | Progress](m *streams.Message, into *T, v *int) error {
-	if err := versioned.Unmarshal(m.Data, into, v, version); err != nil {
+func decode[T State | Progress](m *streams.Message, into *T, v *int, newest int) error {
+	if err := versioned.Unmarshal(m.Data, into, v, newest); err != nil {
 		return &streams.DamageError{Stream: layout.Registry, Subject: m.Subject, Seq: m.Seq, Detail: err.Error()}
 	}
 	return nil

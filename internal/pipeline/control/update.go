@@ -10,11 +10,8 @@ import (
 // and clears any halt. It returns the pipeline at its new revision.
 func (p *Pipeline) Update(ctx context.Context, edit func(*spec.Spec) error) (updated *Pipeline, err error) {
 	err = p.change(ctx, func(s *State) error {
-		next := s.Spec
-		if err := edit(&next); err != nil {
-			return err
-		}
-		if err := next.Normalize(); err != nil {
+		next, err := s.Spec.Edited(edit)
+		if err != nil {
 			return err
 		}
 		for _, d := range spec.Diff(s.Spec, next) {

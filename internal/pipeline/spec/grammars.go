@@ -13,11 +13,6 @@ import (
 
 // checkGrammars has each setting that is a small language read by its own parser.
 func (s *Spec) checkGrammars() error {
-	if s.Time == "" {
-		if err := s.unused("--time", "time-format"); err != nil {
-			return err
-		}
-	}
 	if _, err := record.NewTimeParser(s.TimeFormat, s.Timezone); err != nil {
 		return err
 	}

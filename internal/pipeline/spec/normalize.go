@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -28,6 +29,7 @@ func (s *Spec) Normalize() error {
 			return &Error{err}
 		}
 	}
+	s.settle()
 	return nil
 }
 
@@ -43,28 +45,19 @@ func (s *Spec) checkStages() error {
 	if err := CheckName(s.Name); err != nil {
 		return err
 	}
-	if !s.HasKeyed() {
-		err := s.unused("--aggregate or --handler",
-			"key", "key-type", "key-groups", "partitioner", "skip-shuffle", "on-misaligned", "max-dropped", "commit-interval")
-		if err != nil {
-			return err
-		}
-	}
-	if s.HasFiles() {
-		return nil
-	}
-	if !s.HasKeyed() {
+	if !s.HasFiles() && !s.HasKeyed() && s.Keyed.isZero() {
 		return errors.New("the pipeline has nothing to do: give --to for files, or --key with --aggregate or --handler for keyed state")
 	}
-	return s.unused("--to", "external", "destination", "prefix", "shard-template", "suffix", "shards", "file-size",
-		"skip-if-empty", "format", "compression", "columns", "keep-formulas", "window", "lateness", "bundle-size", "bundle-interval")
+	return s.checkNeeds()
 }
 
-// unused refuses settings that would be ignored in silence.
-func (s *Spec) unused(needs string, names ...string) error {
-	for _, d := range Diff(Spec{}, *s) {
-		if slices.Contains(names, d.Name) {
-			return fmt.Errorf("--%s has no effect without %s", d.Name, needs)
+func (k Keyed) isZero() bool { return reflect.ValueOf(k).IsZero() }
+
+// checkNeeds refuses settings that would be ignored in silence.
+func (s *Spec) checkNeeds() error {
+	for _, one := range settings {
+		if one.isSet(s) && len(one.needs) > 0 && !slices.ContainsFunc(one.needs, s.IsSet) {
+			return fmt.Errorf("--%s has no effect without --%s", one.name, strings.Join(one.needs, " or --"))
 		}
 	}
 	return nil
@@ -83,8 +76,9 @@ func (s *Spec) checkSource() error {
 	case strings.ContainsAny(s.Stream, " \t\r\n.*>/\\"):
 		return fmt.Errorf("--stream %q is not a stream's name; subjects go in --subjects", s.Stream)
 	case s.Stream == "":
-		return s.unused("--stream", "subjects")
+		return nil
 	}
+	s.Subjects = slices.Clone(s.Subjects)
 	filter := regexp.MustCompile(`^(([^\s.*>]+|\*)\.)*([^\s.*>]+|\*|>)$`)
 	for i, subject := range s.Subjects {
 		if s.Subjects[i] = strings.TrimSpace(subject); !filter.MatchString(s.Subjects[i]) {
@@ -117,7 +111,7 @@ func (s *Spec) normalizeFiles() error {
 	s.BundleSize = cmp.Or(s.BundleSize, 32<<20)
 	if !s.Windowed() {
 		s.ShardTemplate = cmp.Or(s.ShardTemplate, "-SSSSS-of-NNNNN")
-		return s.unused("--window", "lateness", "bundle-interval")
+		return nil
 	}
 	s.ShardTemplate = cmp.Or(s.ShardTemplate, "-W-P-SSSSS-of-NNNNN")
 	s.BundleInterval = cmp.Or(s.BundleInterval, min(s.Window/4, 10*time.Second))

@@ -10,54 +10,92 @@ import (
 	"time"
 )
 
-// Spec is a pipeline's settings. Flags describes each.
+// Spec is a pipeline's settings, by stage. Its JSON is flat. A setting is one
+// field, and all else about it is in that field's tags:
+//
+//	json      its name
+//	help      its line in --help
+//	value     the word of help that stands for its value
+//	change    tunable or revisable; without it, the setting is fixed
+//	needs     settings without any of which it is refused (default: its stage's)
+//	list      comma: values are joined by commas; repeat: the flag is repeated
+//	requires  what a build must have once it is set (default: its name; - for nothing)
+//
+// A field is a string, bool, int, time.Duration, float64 (a percentage) or
+// []string, or has a type whose pointer is a pflag.Value. Its zero value must mean
+// what a build without the setting does.
 type Spec struct {
-	Name string `json:"name"`
+	Name string `json:"name" help:"the pipeline's name: letters, digits, - and _"`
 
-	Stream    string   `json:"stream,omitempty"`
-	Subjects  []string `json:"subjects,omitempty"`
-	From      string   `json:"from,omitempty"`
-	AllowGaps bool     `json:"allow-gaps,omitempty"`
-	External  bool     `json:"external,omitempty"`
-
-	To            string `json:"to,omitempty"`
-	Destination   string `json:"destination,omitempty"`
-	Prefix        string `json:"prefix,omitempty"`
-	ShardTemplate string `json:"shard-template,omitempty"`
-	Suffix        string `json:"suffix,omitempty"`
-	Shards        int    `json:"shards,omitempty"`
-	FileSize      Size   `json:"file-size,omitempty"`
-	SkipIfEmpty   bool   `json:"skip-if-empty,omitempty"`
-	Format        string `json:"format,omitempty"`
-	Compression   string `json:"compression,omitempty"`
-	Columns       string `json:"columns,omitempty"`
-	KeepFormulas  bool   `json:"keep-formulas,omitempty"`
-
-	Time       string        `json:"time,omitempty"`
-	TimeFormat string        `json:"time-format,omitempty"`
-	Timezone   string        `json:"timezone,omitempty"`
-	Window     time.Duration `json:"window,omitempty"`
-	Lateness   time.Duration `json:"lateness,omitempty"`
+	Source
+	Files `needs:"to"`
+	EventTime
+	Keyed `needs:"aggregate,handler"`
+	Storage
 
 	// Batch is set by run without --follow: bundles are cut by size alone and
 	// nothing is committed before the end, so timing cannot change the files.
 	Batch bool `json:"batch,omitempty"`
+	// Requires lists, in order, what a build must have to serve the pipeline.
+	Requires []Requirement `json:"requires,omitempty"`
 
-	Key          string  `json:"key,omitempty"`
-	KeyType      string  `json:"key-type,omitempty"`
-	Aggregate    string  `json:"aggregate,omitempty"`
-	Handler      string  `json:"handler,omitempty"`
-	KeyGroups    int     `json:"key-groups,omitempty"`
-	Partitioner  string  `json:"partitioner,omitempty"`
-	SkipShuffle  bool    `json:"skip-shuffle,omitempty"`
-	OnMisaligned string  `json:"on-misaligned,omitempty"`
-	MaxDropped   float64 `json:"max-dropped,omitempty"` // percent
+	adoption adoption
+}
 
-	BundleSize      Size          `json:"bundle-size,omitempty"`
-	BundleInterval  time.Duration `json:"bundle-interval,omitempty"`
-	CommitInterval  time.Duration `json:"commit-interval,omitempty"`
-	OutputRetention time.Duration `json:"output-retention,omitempty"`
-	Replicas        int           `json:"replicas,omitempty"`
+// Source is where the records come from.
+type Source struct {
+	Stream    string   `json:"stream,omitempty" help:"read this existing stream, and never change it (default: a stream of the pipeline's own)"`
+	Subjects  []string `json:"subjects,omitempty" needs:"stream" list:"comma" help:"read only these subjects of --stream"`
+	From      string   `json:"from,omitempty" value:"pipeline" help:"read the outputs of this pipeline"`
+	AllowGaps bool     `json:"allow-gaps,omitempty" change:"tunable" help:"go on when the source has deleted messages that were not yet read"`
+	External  bool     `json:"external,omitempty" needs:"to" help:"no source: other programs write the temp objects and publish the FileResults"`
+}
+
+// Files is the files stage.
+type Files struct {
+	To             string        `json:"to,omitempty" value:"URL" help:"write files to this directory or s3://bucket/prefix URL"`
+	Destination    string        `json:"destination,omitempty" change:"revisable" value:"template" help:"folder template, such as 'country={geo.country}/dt=%Y-%m-%d' (default: the root)"`
+	Prefix         string        `json:"prefix,omitempty" change:"revisable" help:"start of each file's name (default part)"`
+	ShardTemplate  string        `json:"shard-template,omitempty" change:"revisable" help:"middle of each file's name (default -SSSSS-of-NNNNN, after -W-P if windowed)"`
+	Suffix         string        `json:"suffix,omitempty" change:"revisable" help:"end of each file's name (default: by format and compression)"`
+	Shards         int           `json:"shards,omitempty" change:"revisable" help:"exactly this many files in each destination (default: as many as were written)"`
+	FileSize       Size          `json:"file-size,omitempty" change:"tunable" help:"merge small files up to about this size (default: off)"`
+	SkipIfEmpty    bool          `json:"skip-if-empty,omitempty" change:"revisable" help:"an empty write makes no data file"`
+	Format         string        `json:"format,omitempty" change:"revisable" help:"jsonl, text, csv or parquet (default jsonl)"`
+	Compression    string        `json:"compression,omitempty" change:"revisable" help:"none, gzip or zstd (default none)"`
+	Columns        string        `json:"columns,omitempty" change:"revisable" list:"comma" help:"columns of csv or parquet, as name:type,... (default: inferred from the first records)"`
+	KeepFormulas   bool          `json:"keep-formulas,omitempty" change:"revisable" help:"do not guard CSV cells that a spreadsheet would run as formulas"`
+	BundleSize     Size          `json:"bundle-size,omitempty" change:"tunable" help:"source bytes in a bundle (default 32MiB)"`
+	BundleInterval time.Duration `json:"bundle-interval,omitempty" change:"tunable" needs:"window" help:"longest wait before a windowed bundle is cut (default: a quarter of the window, at most 10s)"`
+}
+
+// EventTime is how a record's time is read, and the windows of files.
+type EventTime struct {
+	Time       string        `json:"time,omitempty" change:"revisable" value:"field" help:"field that holds the event time (default: the message's timestamp)"`
+	TimeFormat string        `json:"time-format,omitempty" change:"revisable" needs:"time" help:"how --time is written, such as '%d/%m/%Y %H:%M' (default: detected)"`
+	Timezone   string        `json:"timezone,omitempty" change:"revisable" help:"zone of times that name none, such as Europe/Paris (default UTC)"`
+	Window     time.Duration `json:"window,omitempty" change:"revisable" needs:"to" help:"commit files in tumbling windows of this length (default: once, at the end)"`
+	Lateness   time.Duration `json:"lateness,omitempty" change:"revisable" needs:"window" help:"how long a window waits for late records"`
+}
+
+// Keyed is the keyed stage.
+type Keyed struct {
+	Key            string        `json:"key,omitempty" value:"field" help:"field that holds the key"`
+	KeyType        string        `json:"key-type,omitempty" help:"string, int32 or int64 (default string)"`
+	Aggregate      string        `json:"aggregate,omitempty" list:"comma" help:"what to keep for each key: count,sum(f),min(f),max(f),avg(f),last(f)"`
+	Handler        string        `json:"handler,omitempty" help:"the Go handler that keeps each key's state"`
+	KeyGroups      int           `json:"key-groups,omitempty" help:"number of key groups, and so the most workers; fixed for good (default 128)"`
+	Partitioner    string        `json:"partitioner,omitempty" help:"flink, nats or kafka (default flink)"`
+	SkipShuffle    bool          `json:"skip-shuffle,omitempty" help:"the source is partitioned already: each subject's last token is the key group"`
+	OnMisaligned   string        `json:"on-misaligned,omitempty" change:"tunable" help:"fail, drop or dead-letter (default fail)"`
+	MaxDropped     float64       `json:"max-dropped,omitempty" change:"tunable" help:"share of a group's aligned records that drop mode may drop (default 1%)"`
+	CommitInterval time.Duration `json:"commit-interval,omitempty" change:"tunable" help:"least time between commits of a key group (default 50ms)"`
+}
+
+// Storage is what the pipeline keeps in NATS.
+type Storage struct {
+	OutputRetention time.Duration `json:"output-retention,omitempty" change:"tunable" help:"how long outputs and committed events are kept (default 7d)"`
+	Replicas        int           `json:"replicas,omitempty" help:"copies of each stream in a NATS cluster (default 1)"`
 }
 
 // HasFiles reports whether the pipeline has a files stage.

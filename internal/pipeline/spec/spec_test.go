@@ -21,8 +21,11 @@ func fromYAML(text string, args ...string) (Spec, error) {
 
 func TestYAMLIsReadAsFlagsAre(t *testing.T) {
 	want := Spec{
-		Name: "007", Stream: "S", Subjects: []string{"a.*", "b.>"}, To: "out", Destination: "{a}/dt=%Y", FileSize: 128 << 20,
-		SkipIfEmpty: true, Window: 48 * time.Hour, Key: "no", KeyGroups: 10, Aggregate: "count,sum(x)", MaxDropped: 2.5,
+		Name:      "007",
+		Source:    Source{Stream: "S", Subjects: []string{"a.*", "b.>"}},
+		Files:     Files{To: "out", Destination: "{a}/dt=%Y", FileSize: 128 << 20, SkipIfEmpty: true},
+		EventTime: EventTime{Window: 48 * time.Hour},
+		Keyed:     Keyed{Key: "no", KeyGroups: 10, Aggregate: "count,sum(x)", MaxDropped: 2.5},
 	}
 	text := `---
 name: 007
@@ -44,7 +47,7 @@ max-dropped: 2.5%
 `
 	for name, text := range map[string]string{"plain": text, "from Windows": "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n")} {
 		got, err := fromYAML(text, "--to", "out")
-		if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		if diff := cmp.Diff(want, got, cmp.AllowUnexported(Spec{}, adoption{})); err != nil || diff != "" {
 			t.Errorf("%s: %v\n%s", name, err, diff)
 		}
 	}
@@ -102,7 +105,7 @@ func TestNormalizeRefusesWhatCannotWork(t *testing.T) {
 
 // A target holds the fingerprint of the run that wrote it, so a later build must compute the same.
 func TestFingerprintIsStableAndLeavesTuningOut(t *testing.T) {
-	s := Spec{Name: "a", To: "here", Compression: "gzip", Key: "k", Aggregate: "count"}
+	s := Spec{Name: "a", Files: Files{To: "here", Compression: "gzip"}, Keyed: Keyed{Key: "k", Aggregate: "count"}}
 	tuned := s
 	tuned.Name, tuned.To, tuned.BundleSize, tuned.OnMisaligned = "b", "there", 1<<20, "drop"
 	for _, s := range []Spec{s, tuned} {

@@ -77,7 +77,7 @@ func setFromYAML(flag *pflag.Flag, node *yaml.Node) error {
 		node = node.Alias
 	}
 	items := []*yaml.Node{node}
-	if list := flag.Name == "subjects" || flag.Name == "aggregate" || flag.Name == "columns"; list && node.Kind == yaml.SequenceNode {
+	if list := lookup(flag.Name).list; list != "" && node.Kind == yaml.SequenceNode {
 		items = node.Content
 	} else if node.Tag == "!!null" {
 		return nil
@@ -89,6 +89,9 @@ func setFromYAML(flag *pflag.Flag, node *yaml.Node) error {
 		}
 		values = append(values, strings.TrimRight(item.Value, "\n"))
 	}
+	if flag.Changed = true; lookup(flag.Name).list == repeated {
+		return flag.Value.(pflag.SliceValue).Replace(values)
+	}
 	value := strings.Join(values, ",")
 	if flag.Value.Type() == "bool" {
 		var on bool
@@ -96,20 +99,5 @@ func setFromYAML(flag *pflag.Flag, node *yaml.Node) error {
 			value = fmt.Sprint(on)
 		}
 	}
-	flag.Changed = true
 	return flag.Value.Set(value)
-}
-
-// Apply copies to s the settings that are set in another spec's flags.
-func (s *Spec) Apply(from *pflag.FlagSet) (err error) {
-	s.Flags().VisitAll(func(to *pflag.Flag) {
-		switch f := from.Lookup(to.Name); {
-		case !f.Changed:
-		case to.Name == "subjects":
-			s.Subjects = f.Value.(pflag.SliceValue).GetSlice()
-		default:
-			err = errors.Join(err, to.Value.Set(f.Value.String()))
-		}
-	})
-	return err
 }

@@ -20,7 +20,7 @@ import (
 // each log ends up with its records once, in order, in an unbroken chain.
 func TestRoundsAndCrashesDoNotChangeTheLogs(t *testing.T) {
 	const groups = 4
-	s := spec.Spec{Name: "test", Key: "k", Handler: "h", KeyGroups: groups}
+	s := spec.Spec{Name: "test", Keyed: spec.Keyed{Key: "k", Handler: "h", KeyGroups: groups}}
 	if err := s.Normalize(); err != nil {
 		t.Fatal(err)
 	}

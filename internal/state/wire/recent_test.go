@@ -13,7 +13,7 @@ import (
 )
 
 func TestRecentDeadLettersAreFoundBehindClaimsAndAcrossParts(t *testing.T) {
-	p := controltest.New(t, spec.Spec{Key: "k", Aggregate: "count"})
+	p := controltest.New(t, spec.Spec{Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	var all []uint64
 	// The large entry spans four messages, so some search starts inside it.
 	for group, size := range []int{10, 10, 1_600_000, 10, 0, 0} {

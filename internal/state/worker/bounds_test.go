@@ -28,7 +28,7 @@ func TestRecordsShuffledAfterTheEndAreNoLoss(t *testing.T) {
 	n := natstest.Start(t)
 	js := n.JetStream()
 	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders"}})
-	r := rigOn(t, n, spec.Spec{Stream: "ORDERS", Aggregate: "count", KeyGroups: 1})
+	r := rigOn(t, n, spec.Spec{Source: spec.Source{Stream: "ORDERS"}, Keyed: spec.Keyed{Aggregate: "count", KeyGroups: 1}})
 	r.must(err)
 	publish := func() {
 		_, err := js.Publish(t.Context(), "orders", []byte(`{"k":"a"}`))
@@ -76,7 +76,7 @@ func TestRecordsShuffledAfterTheEndAreNoLoss(t *testing.T) {
 func TestOutputsOfOnePackDoNotPileUpInMemory(t *testing.T) {
 	const outputSize = 800 << 10
 	const events = worker.MaxUncommittedBytes/outputSize + 3
-	r := newRig(t, spec.Spec{Handler: "loud", KeyGroups: 1})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "loud", KeyGroups: 1}})
 	output := strings.Repeat("x", outputSize)
 	pr := r.startWith("w", keyed.Define("loud", keyed.Func(func(c *keyed.Context, s *counter, _ event.Event) error {
 		s.Count++
@@ -93,7 +93,7 @@ func TestOutputsOfOnePackDoNotPileUpInMemory(t *testing.T) {
 }
 
 func TestWaitAndTheEndDoNotWaitForTheCommitInterval(t *testing.T) {
-	bothWays(t, spec.Spec{Handler: "echo", KeyGroups: 1}, func(r *rig) {
+	bothWays(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 1}}, func(r *rig) {
 		_, err := r.p.Update(r.Context(), func(s *spec.Spec) error { s.CommitInterval = time.Hour; return nil })
 		r.must(err)
 		// State that expires at once has the worker follow the clock, which is paced too.

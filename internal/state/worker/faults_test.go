@@ -37,7 +37,7 @@ func (r *rig) awaitWorkers(n int) {
 }
 
 func TestWorkersJoinStopAndDieWhileEventsArrive(t *testing.T) {
-	bothWays(t, spec.Spec{Handler: "echo"}, func(r *rig) {
+	bothWays(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo"}}, func(r *rig) {
 		traffic := func() {
 			for range 10 {
 				r.send(60, 30)
@@ -74,7 +74,7 @@ func TestACrashAtAnAppend(t *testing.T) {
 		"out": (*control.Pipeline).Out, "dead": (*control.Pipeline).Dead,
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, spec.Spec{Handler: "echo", KeyGroups: 32})
+			r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 32}})
 			first := r.startWith("first", echoHandler())
 			r.send(100, 100)
 			r.wait()
@@ -98,7 +98,7 @@ func TestACrashAtAnAppend(t *testing.T) {
 }
 
 func TestAWorkerThatWakesAfterATakeoverChangesNothing(t *testing.T) {
-	bothWays(t, spec.Spec{Handler: "echo", KeyGroups: 2}, func(r *rig) {
+	bothWays(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 2}}, func(r *rig) {
 		asleep, wake := make(chan struct{}), make(chan struct{})
 		awake := sync.OnceFunc(func() { close(wake) })
 		defer awake()
@@ -124,7 +124,7 @@ func TestAWorkerThatWakesAfterATakeoverChangesNothing(t *testing.T) {
 }
 
 func TestSettingsThatDisagreeAreRefused(t *testing.T) {
-	r := newRig(t, spec.Spec{Aggregate: "count"})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Aggregate: "count"}})
 	r.start("live", worker.Config{Index: 0, Parallelism: 2})
 	r.await("the missing index shows", func(p control.Progress) bool { return strings.Contains(p.Waiting, "4 of the 8 key groups") })
 	for mention, config := range map[string]worker.Config{
@@ -140,7 +140,7 @@ func TestSettingsThatDisagreeAreRefused(t *testing.T) {
 }
 
 func TestAnotherParallelismIsAcceptedAfterACrash(t *testing.T) {
-	r := newRig(t, spec.Spec{Aggregate: "count"})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Aggregate: "count"}})
 	old := r.start("old", worker.Config{Parallelism: 1})
 	r.send(100, 20)
 	r.wait()
@@ -169,7 +169,7 @@ func TestLostOrDamagedLogsHalt(t *testing.T) {
 		},
 	} {
 		t.Run(mention, func(t *testing.T) {
-			r := newRig(t, spec.Spec{Handler: "echo", KeyGroups: 1})
+			r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 1}})
 			pr := r.startWith("w", echoHandler())
 			for range 2 {
 				r.send(5, 2)
@@ -185,7 +185,7 @@ func TestLostOrDamagedLogsHalt(t *testing.T) {
 func TestAClusterLosesANodeWhileEventsArrive(t *testing.T) {
 	t.Parallel()
 	cluster := natstest.Cluster(t)
-	r := rigOn(t, cluster, spec.Spec{Handler: "echo", KeyGroups: 40, Replicas: 3})
+	r := rigOn(t, cluster, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 40}, Storage: spec.Storage{Replicas: 3}})
 	r.startWith("a", echoHandler())
 	r.startWith("b", echoHandler())
 	r.awaitWorkers(2)
@@ -206,7 +206,7 @@ func TestRemovedSourceMessagesHalt(t *testing.T) {
 		n := natstest.Start(t)
 		js := n.JetStream()
 		_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.*"}, MaxMsgs: 2})
-		r := rigOn(t, n, spec.Spec{Stream: "ORDERS", Aggregate: "count", KeyGroups: 1, SkipShuffle: skip})
+		r := rigOn(t, n, spec.Spec{Source: spec.Source{Stream: "ORDERS"}, Keyed: spec.Keyed{Aggregate: "count", KeyGroups: 1, SkipShuffle: skip}})
 		r.must(err)
 		for range 5 {
 			_, err := js.Publish(t.Context(), "orders.0", []byte(`{"k":"a"}`))

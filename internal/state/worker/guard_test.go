@@ -21,7 +21,7 @@ func (r *rig) stray(group int) string {
 }
 
 func TestFailHaltsWithinAPackAndUpdateGoesOn(t *testing.T) {
-	r := newRig(t, spec.Spec{Aggregate: "count", SkipShuffle: true})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Aggregate: "count", SkipShuffle: true}})
 	group := r.groupOf("a")
 	r.publish(r.p.In().Group(group), `{"k":"a"}`, `{"k":"a"}`, r.stray(group), `{"k":"a"}`)
 	r.publish(r.p.In().Group(group), `{"k":"a"}`)
@@ -44,7 +44,7 @@ func TestFailHaltsWithinAPackAndUpdateGoesOn(t *testing.T) {
 }
 
 func TestAHaltNamesThePublishersScheme(t *testing.T) {
-	r := newRig(t, spec.Spec{Aggregate: "count", SkipShuffle: true})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Aggregate: "count", SkipShuffle: true}})
 	kafka := partition.Scheme{Partitioner: partition.Kafka, KeyType: partition.String, Groups: 8}
 	packs := map[int][]string{}
 	for i := range 200 {
@@ -58,7 +58,7 @@ func TestAHaltNamesThePublishersScheme(t *testing.T) {
 }
 
 func TestNeitherARestartNorARescaleEarnsADrop(t *testing.T) {
-	r := newRig(t, spec.Spec{Aggregate: "count", SkipShuffle: true, OnMisaligned: "drop"})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Aggregate: "count", SkipShuffle: true, OnMisaligned: "drop"}})
 	pr := r.startWith("one")
 	r.send(40, 20)
 	r.publish(r.p.In().Group(7), r.stray(7))
@@ -83,7 +83,7 @@ func TestNeitherARestartNorARescaleEarnsADrop(t *testing.T) {
 }
 
 func TestASubjectWithNoGroupIsNotIgnored(t *testing.T) {
-	r := newRig(t, spec.Spec{Aggregate: "count", SkipShuffle: true, OnMisaligned: "dead-letter"})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Aggregate: "count", SkipShuffle: true, OnMisaligned: "dead-letter"}})
 	r.start("low", worker.Config{Index: 0, Parallelism: 2})
 	r.start("high", worker.Config{Index: 1, Parallelism: 2})
 	in := r.p.In()

@@ -21,7 +21,7 @@ import (
 )
 
 func TestAggregatesAndDeadLetters(t *testing.T) {
-	bothWays(t, spec.Spec{Aggregate: "count,sum(n)"}, func(r *rig) {
+	bothWays(t, spec.Spec{Keyed: spec.Keyed{Aggregate: "count,sum(n)"}}, func(r *rig) {
 		pr := r.startWith("w")
 		r.send(1000, 30)
 		bad := []string{`not json`, `{"n":1}`, `{"k":"key0","n":"many"}`}
@@ -53,7 +53,7 @@ func TestAggregatesAndDeadLetters(t *testing.T) {
 }
 
 func TestAnEmptyPipelineFinishes(t *testing.T) {
-	bothWays(t, spec.Spec{Aggregate: "count"}, func(r *rig) {
+	bothWays(t, spec.Spec{Keyed: spec.Keyed{Aggregate: "count"}}, func(r *rig) {
 		r.startWith("w")
 		if done := r.finish(); done.Records != 0 {
 			r.Errorf("progress is %+v", done)
@@ -62,7 +62,7 @@ func TestAnEmptyPipelineFinishes(t *testing.T) {
 }
 
 func TestManyOutputsArePackedAndFewAreNot(t *testing.T) {
-	r := newRig(t, spec.Spec{Handler: "echo", KeyGroups: 1})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 1}})
 	r.startWith("w", echoHandler())
 	r.send(10, 3)
 	r.wait()
@@ -74,8 +74,8 @@ func TestManyOutputsArePackedAndFewAreNot(t *testing.T) {
 }
 
 func TestAChainedPipelineSeesEachOutputOnce(t *testing.T) {
-	first := newRig(t, spec.Spec{Handler: "echo"})
-	second := rigOn(t, first.nats, spec.Spec{Name: "second", From: "test", Handler: "echo", KeyGroups: 3})
+	first := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo"}})
+	second := rigOn(t, first.nats, spec.Spec{Name: "second", Source: spec.Source{From: "test"}, Keyed: spec.Keyed{Handler: "echo", KeyGroups: 3}})
 	for range 3 {
 		a, b := first.startWith("a", echoHandler()), second.startWith("b", echoHandler())
 		first.send(300, 20)
@@ -91,8 +91,8 @@ func TestAChainedPipelineSeesEachOutputOnce(t *testing.T) {
 }
 
 func TestExpiredOutputsHaltAReaderAndNotTheRelay(t *testing.T) {
-	first := newRig(t, spec.Spec{Handler: "echo", OutputRetention: time.Millisecond})
-	late := rigOn(t, first.nats, spec.Spec{Name: "late", From: "test", Aggregate: "count"})
+	first := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo"}, Storage: spec.Storage{OutputRetention: time.Millisecond}})
+	late := rigOn(t, first.nats, spec.Spec{Name: "late", Source: spec.Source{From: "test"}, Keyed: spec.Keyed{Aggregate: "count"}})
 	pr := first.startWith("a", echoHandler())
 	first.send(1, 1) // the stream's first message stays, as its group's last
 	first.wait()
@@ -127,7 +127,7 @@ func (*placed) Handle(c *keyed.Context, s *counter, e event.Event) error { retur
 func (p *placed) HandleAssignment(a keyed.Assignment)                    { p.Store(&a) }
 
 func TestOnlyWorkersWithTheHandlerShareItsGroups(t *testing.T) {
-	r := newRig(t, spec.Spec{Handler: "placed"})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "placed"}})
 	first := new(placed)
 	told := func(parallelism int) {
 		natstest.Eventually(t, fmt.Sprint("the handler is told of ", parallelism, " workers"), func() bool {
@@ -148,7 +148,7 @@ func TestOnlyWorkersWithTheHandlerShareItsGroups(t *testing.T) {
 }
 
 func TestHandlersSeeTheSourcesMessage(t *testing.T) {
-	r := newRig(t, spec.Spec{Handler: "tell"})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "tell"}})
 	m := streams.Message{Subject: r.p.In().Subject("orders"), Header: map[string][]string{"Trace": {"t1"}}, Data: []byte(`{"k":"a"}`)}
 	_, err := r.p.In().Publish(t.Context(), m)
 	r.must(err)
@@ -165,7 +165,7 @@ func TestHandlersSeeTheSourcesMessage(t *testing.T) {
 }
 
 func TestRecordsLargerThanAMessage(t *testing.T) {
-	r := newRig(t, spec.Spec{Handler: "echo"})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo"}})
 	pad := strings.Repeat("x", 3<<20)
 	lines := []string{`{"k":"a","n":1,"pad":"` + pad + `"}`, `{"k":"a","n":7,"pad":"` + pad + `"}`, `{"pad":"` + pad + `"}`}
 	for i, line := range lines {
@@ -188,7 +188,7 @@ func TestRecordsLargerThanAMessage(t *testing.T) {
 }
 
 func TestAFailingRecordHoldsUpItsGroupAlone(t *testing.T) {
-	bothWays(t, spec.Spec{Handler: "flaky"}, func(r *rig) {
+	bothWays(t, spec.Spec{Keyed: spec.Keyed{Handler: "flaky"}}, func(r *rig) {
 		var mended atomic.Bool
 		flaky := keyed.Define("flaky", keyed.Func(func(c *keyed.Context, s *counter, e event.Event) error {
 			if err := echo(c, s, e); err != nil || c.Key() != "key0" || s.Count != 3 || mended.Load() {
@@ -240,7 +240,7 @@ func (alarm) HandleTimer(c *keyed.Context, _ *counter, _ string) error {
 }
 
 func TestTimersSurviveARestartAndWaitForTheBacklog(t *testing.T) {
-	bothWays(t, spec.Spec{Handler: "alarm", KeyGroups: 1}, func(r *rig) {
+	bothWays(t, spec.Spec{Keyed: spec.Keyed{Handler: "alarm", KeyGroups: 1}}, func(r *rig) {
 		// The cancelling record must be stored before the timer is due, which a slow machine can miss.
 		for after := time.Second; !cancelsInTime(r, after); after *= 4 {
 			if after > time.Minute {
@@ -275,7 +275,7 @@ func cancelsInTime(r *rig, after time.Duration) bool {
 }
 
 func TestNothingGrowsWithHistory(t *testing.T) {
-	r := newRig(t, spec.Spec{Handler: "keep"})
+	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "keep"}})
 	keep := keyed.Define("keep", keyed.Func(func(_ *keyed.Context, s *struct {
 		Count int
 		Last  string

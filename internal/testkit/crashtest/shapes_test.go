@@ -46,11 +46,11 @@ func (s shape) repeatable() bool { return s.specs[0].Batch }
 
 // filesSpec cuts a bundle for each input.
 func filesSpec() spec.Spec {
-	return spec.Spec{Name: "events", To: toTarget, Destination: "region={region}", BundleSize: 400}
+	return spec.Spec{Name: "events", Files: spec.Files{To: toTarget, Destination: "region={region}", BundleSize: 400}}
 }
 
 func keyedSpec() spec.Spec {
-	return spec.Spec{Name: "events", Key: "key", Handler: "tally", KeyGroups: 2, CommitInterval: 5 * time.Millisecond}
+	return spec.Spec{Name: "events", Keyed: spec.Keyed{Key: "key", Handler: "tally", KeyGroups: 2, CommitInterval: 5 * time.Millisecond}}
 }
 
 func bounded() shape {
@@ -77,7 +77,7 @@ func keyedWithOutputs() shape {
 }
 
 func chained() shape {
-	files := spec.Spec{Name: "outputs", From: "events", To: toTarget, BundleSize: 400}
+	files := spec.Spec{Name: "outputs", Source: spec.Source{From: "events"}, Files: spec.Files{To: toTarget, BundleSize: 400}}
 	return shape{"chained", []spec.Spec{keyedSpec(), files}, []int{7, 2}}
 }
 

@@ -1,0 +1,135 @@
+package spec
+
+import (
+	"encoding/json"
+	"slices"
+)
+
+// Requirement names something that a build must have to serve a pipeline: a
+// setting, or one of the features below. The names are stored, and never change.
+type Requirement string
+
+// The features: requirements that no setting's tag gives. Each is also in features.
+const (
+	// Barriers is required once a pipeline has been paused or revised.
+	Barriers Requirement = "barriers"
+)
+
+var features = []Requirement{
+	Barriers,
+}
+
+// Supported lists, in order, the requirements that this build meets.
+func Supported() []Requirement {
+	all := slices.Clone(features)
+	for _, one := range settings {
+		if one.requires != "" {
+			all = append(all, one.requires)
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// Beyond lists what s requires that is not among supported.
+func (s *Spec) Beyond(supported []Requirement) []Requirement {
+	return slices.DeleteFunc(slices.Clone(s.Requires), func(r Requirement) bool { return slices.Contains(supported, r) })
+}
+
+// Has reports whether the pipeline requires r, and so follows the reading that r names.
+func (s *Spec) Has(r Requirement) bool { return slices.Contains(s.Requires, r) }
+
+// Require keeps the pipeline from builds that lack r, for good.
+func (s *Spec) Require(r Requirement) {
+	if i, found := slices.BinarySearch(s.Requires, r); !found {
+		s.Requires = slices.Insert(slices.Clone(s.Requires), i, r)
+	}
+}
+
+// adoption says which better defaults and corrected readings Normalize may take.
+// The zero value, which a new pipeline has, takes all.
+type adoption struct {
+	settled  bool // the spec is stored or normalized, and takes none that it has not
+	declined []Requirement
+}
+
+// adopt is for a step of Normalize to call where the better default or corrected
+// reading r would make a difference. It reports whether to take it, and then
+// requires it. A pipeline that was made without r goes on without it.
+func (s *Spec) adopt(r Requirement) bool {
+	if !s.adoption.settled && !slices.Contains(s.adoption.declined, r) {
+		s.Require(r)
+	}
+	return s.Has(r)
+}
+
+// settle ends Normalize.
+func (s *Spec) settle() {
+	for _, one := range settings {
+		if one.requires != "" && one.isSet(s) {
+			s.Require(one.requires)
+		}
+	}
+	s.adoption = adoption{settled: true}
+}
+
+// UnmarshalJSON reads a stored spec, which keeps the defaults that it was made with.
+func (s *Spec) UnmarshalJSON(data []byte) error {
+	type fields Spec
+	s.adoption.settled = true
+	return json.Unmarshal(data, (*fields)(s))
+}
+
+func (s Spec) normalized(how adoption, requires []Requirement) (Spec, error) {
+	s.adoption, s.Requires = how, requires
+	err := s.Normalize()
+	return s, err
+}
+
+// minimal returns a normalized spec without the settings that Normalize would fill in again.
+func (s Spec) minimal(how adoption) Spec {
+	var requires []Requirement
+	if how.settled {
+		requires = s.Requires
+	}
+	least := s
+	for _, one := range settings {
+		if !one.isSet(&least) {
+			continue
+		}
+		without := least
+		one.in(&without).SetZero()
+		again, err := without.normalized(how, requires)
+		same := !slices.ContainsFunc(settings, func(one setting) bool { return one.differs(&s, &again) })
+		if err == nil && same && len(again.Beyond(s.Requires)) == 0 {
+			least = without
+		}
+	}
+	return least
+}
+
+// kept is the adoption under which a stored spec stays as it is: it declines
+// what the command that made it would take today.
+func (s Spec) kept() adoption {
+	today, _ := s.minimal(adoption{settled: true}).normalized(adoption{}, nil) // what it took before failing counts
+	return adoption{declined: today.Beyond(s.Requires)}
+}
+
+// Like returns the normalized spec s as the stored pipeline reads it: with that
+// pipeline's defaults and requirements.
+func (s Spec) Like(stored Spec) Spec {
+	if like, err := s.minimal(adoption{}).normalized(stored.kept(), stored.Requires); err == nil {
+		return like
+	}
+	return s
+}
+
+// Edited returns the stored spec s after an edit, normalized. A default that
+// follows from another setting, as the suffix does from the format, follows it again.
+func (s Spec) Edited(edit func(*Spec) error) (Spec, error) {
+	next := s.minimal(adoption{settled: true})
+	if err := edit(&next); err != nil {
+		return s, err
+	}
+	return next.normalized(s.kept(), s.Requires)
+}
