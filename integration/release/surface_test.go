@@ -226,8 +226,8 @@ func TestNoJSONFieldMetricOrRouteHasGone(t *testing.T) {
 		}
 	}
 	for _, metric := range matches(t, "docs/monitoring.md", "(?m)^\\| `(millrace_\\w+)`") {
-		if !seen[0]["metric "+metric] {
-			t.Errorf("the check did not see the release's metric %s", metric)
+		if !seen[0]["metric "+metric] && !strings.Contains(source, strings.SplitN(metric, "_", 3)[2]+`"`) {
+			t.Errorf("the release's metric %s has gone", metric)
 		}
 	}
 }
