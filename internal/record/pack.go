@@ -147,6 +147,9 @@ func EndHeader(input string) map[string][]string {
 // IsPack reports whether the message has the headers of one that Millrace made of a file.
 func (m *Message) IsPack() bool { return m.own(headerKind) != "" }
 
+// TextHeader is the header under which a body is split into lines of text, whatever they hold.
+func TextHeader() (name, value string) { return headerKind, kindText }
+
 // Place returns the file and the line, from 1, that the record came from, or
 // "" and 0 where they are unknown.
 func (r Record) Place() (file string, line int) {

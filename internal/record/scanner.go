@@ -185,18 +185,23 @@ func (s *Scanner) first(nodes []*node) Value {
 	return Value{}
 }
 
-// quote makes a value of a header or a subject, which NATS lets hold any bytes.
-// Those that are not UTF-8 are read as Latin-1, so that they stay distinct.
-func (s *Scanner) quote(text string) Value {
-	if !utf8.ValidString(text) {
-		var latin strings.Builder
-		for i := range len(text) {
-			latin.WriteRune(rune(text[i]))
-		}
-		text = latin.String()
+// HeaderText returns a header or a subject, which NATS lets hold any bytes, as UTF-8.
+// Those that are not are read as Latin-1, so that they stay distinct.
+func HeaderText(text string) string {
+	if utf8.ValidString(text) {
+		return text
 	}
+	var latin strings.Builder
+	for i := range len(text) {
+		latin.WriteRune(rune(text[i]))
+	}
+	return latin.String()
+}
+
+// quote makes a value of a header or a subject.
+func (s *Scanner) quote(text string) Value {
 	start := len(s.arena)
-	s.arena = AppendString(s.arena, text)
+	s.arena = AppendString(s.arena, HeaderText(text))
 	return Value{String, s.built(start)}
 }
 

@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	stage      = "files"
 	otherCause = "other"
 
 	// A busy destination's rows are compressed as they come, and then take a
@@ -42,6 +41,7 @@ type sorter struct {
 	format     *format.Format
 	encoder    *format.Encoder
 	program    *program.Program
+	letters    deadletter.Keeper
 	pool       *chunkPool
 	firstShard int
 
@@ -60,7 +60,7 @@ type sorter struct {
 func newSorter(s *spec.Spec, f *format.Format, pool *chunkPool, bundle int64) (*sorter, error) {
 	p, encoder, err := s.FilesProgram(f)
 	return &sorter{
-		spec: s, format: f, program: p, encoder: encoder, pool: pool, byKey: map[string]*group{},
+		spec: s, format: f, program: p, encoder: encoder, letters: s.Letters(deadletter.Files), pool: pool, byKey: map[string]*group{},
 		// Were it always shard 0, small bundles would fill only the first few.
 		firstShard: int(bundle % int64(max(s.Shards, 1))),
 	}, err
@@ -70,7 +70,7 @@ func newSorter(s *spec.Spec, f *format.Format, pool *chunkPool, bundle int64) (*
 func (s *sorter) add(r *record.Record) error {
 	t, err := s.read(r)
 	if err != nil {
-		return s.addDeadLetter(deadletter.New(*r, stage, err.Error()))
+		return s.addDeadLetter(s.letters.New(r, err.Error()))
 	}
 	g := s.groupAt(commit.MillisOf(t))
 	if g.turn == len(g.open) {

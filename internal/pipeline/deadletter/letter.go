@@ -1,59 +1,58 @@
 // Package deadletter owns the records that a stage could not use, for both stages.
-// It is pure: it has the letter and its stored forms, and reaches no server.
+// It is pure, so that the rules can use it. Below it, package replay is the log of
+// settled letters that the stages read, and package backlog is what the commands do.
+//
+// Its invariants:
+//   - A letter's ID follows from what is stored, so every build gives the same one.
+//   - A letter holds all that its stage read of the record and its message, or
+//     [Keeper.Lacks] says what it does not.
 package deadletter
 
 import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"strconv"
-	"strings"
+	"time"
 	"unicode/utf8"
 
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/versioned"
 )
 
-// Version is the version of the dead letter format.
+// Version is the version of the dead letter format, and of a Settlement.
 const Version = 1
+
+// The stages that reject records.
+const (
+	Files = "files"
+	Keyed = "keyed"
+)
 
 // Letter is a record that a stage could not use, with the reason. In JSON
 // its bytes are "data", or "data_base64" if they are not UTF-8.
 type Letter struct {
-	V       int    `json:"v"`
-	Stage   string `json:"stage"`
-	Reason  string `json:"reason"`
-	File    string `json:"file,omitempty"`
-	Line    int    `json:"line,omitempty"`
-	Seq     uint64 `json:"seq"`
-	Index   int    `json:"index"`
-	Subject string `json:"subject,omitempty"`
-	// Header holds the content type and a binary CloudEvent's attributes.
-	Header map[string][]string `json:"headers,omitempty"`
-	Data   []byte              `json:"-"`
-}
+	V int `json:"v"`
+	// ID and Settled are filled in when a stored letter is read.
+	ID      string  `json:"id,omitempty"`
+	Settled Outcome `json:"settled,omitempty"`
+	// Replays is the ID of the letter whose replay this one came of.
+	Replays string `json:"replays,omitempty"`
 
-// New returns the record's dead letter, which shares no bytes with it.
-func New(r record.Record, stage, reason string) Letter {
-	d := Letter{V: Version, Stage: stage, Reason: reason, Index: r.Index, Data: bytes.Clone(r.Data)}
-	if r.Msg == nil {
-		return d
-	}
-	d.Seq, d.Subject = r.Msg.Seq, r.Msg.Subject
-	d.File, d.Line = r.Place()
-	if r.Msg.IsPack() {
-		return d
-	}
-	for name, values := range r.Msg.Header {
-		// Dead letters are stored in the target, where a token must not go.
-		if lower := strings.ToLower(name); strings.HasPrefix(lower, "ce-") || lower == "content-type" {
-			if d.Header == nil {
-				d.Header = map[string][]string{}
-			}
-			d.Header[name] = values
-		}
-	}
-	return d
+	Stage  string `json:"stage"`
+	Reason string `json:"reason"`
+	File   string `json:"file,omitempty"`
+	Line   int    `json:"line,omitempty"`
+	Seq    uint64 `json:"seq"`
+	Index  int    `json:"index"`
+	// Element counts, from 1, the records that one was unwrapped or exploded into.
+	Element int `json:"element,omitempty"`
+
+	Subject string    `json:"subject,omitempty"`
+	Time    time.Time `json:"time,omitzero"` // of the message
+	// Header has no values for a name that the spec reads and the message lacked.
+	Header map[string][]string `json:"headers,omitempty"`
+	// Text says that Data is a line of text rather than JSON.
+	Text bool   `json:"text,omitempty"`
+	Data []byte `json:"-"`
 }
 
 // fields is Letter without its methods.
@@ -61,20 +60,20 @@ type fields Letter
 
 type letterJSON struct {
 	fields
-	Text   *string `json:"data,omitempty"`
+	UTF8   *string `json:"data,omitempty"`
 	Base64 []byte  `json:"data_base64,omitempty"`
 }
 
 // MarshalJSON writes the dead letter on one line.
-func (d Letter) MarshalJSON() ([]byte, error) {
-	stored := letterJSON{fields: fields(d)}
+func (l Letter) MarshalJSON() ([]byte, error) {
+	stored := letterJSON{fields: fields(l)}
 	if stored.V == 0 {
 		stored.V = Version
 	}
-	if utf8.Valid(d.Data) {
-		stored.Text = new(string(d.Data))
+	if utf8.Valid(l.Data) {
+		stored.UTF8 = new(string(l.Data))
 	} else {
-		stored.Base64 = d.Data
+		stored.Base64 = l.Data
 	}
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
@@ -86,53 +85,14 @@ func (d Letter) MarshalJSON() ([]byte, error) {
 }
 
 // UnmarshalJSON reads a dead letter, and refuses a version that it does not know.
-func (d *Letter) UnmarshalJSON(data []byte) error {
+func (l *Letter) UnmarshalJSON(data []byte) error {
 	var stored letterJSON
 	if err := versioned.Unmarshal(data, &stored, &stored.V, Version); err != nil {
 		return fmt.Errorf("reading a dead letter: %w", err)
 	}
-	*d = Letter(stored.fields)
-	if d.Data = stored.Base64; stored.Text != nil {
-		d.Data = []byte(*stored.Text)
+	*l = Letter(stored.fields)
+	if l.Data = stored.Base64; stored.UTF8 != nil {
+		l.Data = []byte(*stored.UTF8)
 	}
 	return nil
-}
-
-// Cause returns the reason as a label under which like dead letters are counted.
-func (d Letter) Cause() string { return Cause(d.Reason) }
-
-// Cause takes the values out of a reason and bounds its length. Text in double
-// quotes becomes "...", a number becomes N, and a name in backquotes stays. Of
-// a syntax error only "invalid JSON" is left.
-func Cause(reason string) string {
-	const (
-		longest = 120
-		syntax  = "invalid JSON"
-	)
-	if before, _, found := strings.Cut(reason, syntax+":"); found {
-		reason = before + syntax
-	}
-	var cause []byte
-	for rest := reason; rest != "" && len(cause) <= longest; {
-		size, label := 1, rest[:1]
-		switch c := rest[0]; {
-		case c == '`':
-			size = strings.IndexByte(rest[1:], '`') + 2
-			label = rest[:size]
-		case c == '"':
-			if quoted, err := strconv.QuotedPrefix(rest); err == nil {
-				size, label = len(quoted), `"..."`
-			}
-		case '0' <= c && c <= '9':
-			size = len(rest) - len(strings.TrimLeft(rest, "0123456789"))
-			// The digits in a word, as in int64 or UTF-8, are no value.
-			if word := bytes.TrimSuffix(cause, []byte{'-'}); len(word) > 0 && (word[len(word)-1]|0x20)-'a' < 26 {
-				label = rest[:size]
-			} else {
-				label = "N"
-			}
-		}
-		cause, rest = append(cause, label...), rest[size:]
-	}
-	return record.Clip(string(cause), longest)
 }

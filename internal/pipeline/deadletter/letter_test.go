@@ -20,7 +20,7 @@ func TestRejectedRecordBecomesItsDeadLetter(t *testing.T) {
 	if len(records) != 1 {
 		t.Fatalf("%d records", len(records))
 	}
-	got, err := New(records[0], "files", records[0].Rejected).MarshalJSON()
+	got, err := Keeper{Stage: Files}.New(&records[0], records[0].Rejected).MarshalJSON()
 	const want = `{"v":1,"stage":"files","reason":"row has 4 cells,\nthe header 3","file":"my files/é.csv","line":12,` +
 		`"seq":9,"index":0,"subject":"s","data":"a,\"b\nc\",d,<e>"}`
 	if err != nil || string(got) != want {
@@ -31,7 +31,7 @@ func TestRejectedRecordBecomesItsDeadLetter(t *testing.T) {
 func TestDeadLetterKeepsAnyBytes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &record.Message{Header: map[string][]string{"ce-id": {"1"}, "Authorization": {"dummy"}}}
-		want := New(record.Record{Msg: m, Data: rapid.SliceOf(rapid.Byte()).Draw(t, "data")}, "keyed", "why")
+		want := Keeper{Stage: Keyed}.New(&record.Record{Msg: m, Data: rapid.SliceOf(rapid.Byte()).Draw(t, "data")}, "why")
 		stored, err := json.Marshal(want)
 		if err != nil {
 			t.Fatal(err)

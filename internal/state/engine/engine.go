@@ -16,6 +16,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/program"
@@ -26,9 +27,6 @@ import (
 	"github.com/millrace/millrace/partition"
 )
 
-// Stage is the stage of the engine's dead letters.
-const Stage = "keyed"
-
 // A Config is the keyed part of a spec. Without Aggregate, the state is a handler's.
 type Config struct {
 	Key       string
@@ -36,6 +34,7 @@ type Config struct {
 	Guard     guard.Policy
 	Aggregate string
 	Handler   handler.Ref
+	Letters   deadletter.Keeper
 
 	// The event time that a handler sees; without Time it is the message's.
 	Time, TimeFormat, Timezone string
@@ -48,6 +47,7 @@ func ConfigOf(s *spec.Spec) Config {
 		Scheme:     s.Scheme(),
 		Guard:      guard.Policy{Mode: guard.Mode(s.OnMisaligned), MaxDropped: s.MaxDropped},
 		Aggregate:  s.Aggregate,
+		Letters:    s.Letters(deadletter.Keyed),
 		Time:       s.Time,
 		TimeFormat: s.TimeFormat,
 		Timezone:   s.Timezone,
@@ -62,6 +62,7 @@ type Engine struct {
 	handler    *handler.Handler // nil with aggregates, and in a reader
 
 	program *program.Program
+	letters deadletter.Keeper
 
 	evidence  *guard.Evidence
 	lastStray guard.Stray
@@ -88,7 +89,7 @@ func NewReader(c Config) (e *Engine, err error) {
 	if err := c.Guard.Validate(); err != nil {
 		return nil, err
 	}
-	e = &Engine{scheme: c.Scheme, policy: c.Guard, evidence: guard.NewEvidence(c.Scheme)}
+	e = &Engine{scheme: c.Scheme, policy: c.Guard, letters: c.Letters, evidence: guard.NewEvidence(c.Scheme)}
 	reads := program.Config{Key: c.Key, Scheme: c.Scheme}
 	if c.Aggregate == "" {
 		reads.Time, reads.TimeFormat, reads.Timezone = c.Time, c.TimeFormat, c.Timezone
@@ -120,6 +121,11 @@ func (e *Engine) Check(r *record.Record) (key []byte, group int, err error) {
 		_, err = e.program.Time()
 	}
 	return key, group, err
+}
+
+// Letter returns the stage's dead letter for a record.
+func (e *Engine) Letter(r *record.Record, reason string) deadletter.Letter {
+	return e.letters.New(r, reason)
 }
 
 // Route returns the group of a record's key. An error is the reason for its dead letter.

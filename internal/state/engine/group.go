@@ -172,7 +172,7 @@ func (g *Group) misaligned(r *record.Record, s guard.Stray) error {
 
 func (g *Group) deadLetter(r *record.Record, reason string) {
 	const overhead = 128 // the other members of a dead letter
-	g.outbox.DeadLetters = append(g.outbox.DeadLetters, deadletter.New(*r, Stage, reason))
+	g.outbox.DeadLetters = append(g.outbox.DeadLetters, g.engine.Letter(r, reason))
 	g.outboxSize += len(r.Data) + len(reason) + overhead
 	g.counts.DeadLetters++
 }

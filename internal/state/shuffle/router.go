@@ -2,7 +2,6 @@ package shuffle
 
 import (
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -105,7 +104,7 @@ func (r *router) deadLetter(rec *record.Record, reason string) (err error) {
 		return nil
 	}
 	r.size -= len(r.unkeyed)
-	r.unkeyed, err = wire.AppendDeadLetter(r.unkeyed, deadletter.New(*rec, engine.Stage, reason))
+	r.unkeyed, err = wire.AppendDeadLetter(r.unkeyed, r.engine.Letter(rec, reason))
 	r.size += len(r.unkeyed)
 	return err
 }

@@ -1,0 +1,112 @@
+package deadletter
+
+import (
+	"encoding/json"
+	"fmt"
+	"iter"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/versioned"
+)
+
+// Outcome is how a letter was settled. That of a pending letter is empty.
+type Outcome string
+
+// The outcomes.
+const (
+	Replayed  Outcome = "replayed"
+	Discarded Outcome = "discarded"
+)
+
+// A Settlement is letters of one stage that were settled together.
+type Settlement struct {
+	V       int      `json:"v"`
+	Outcome Outcome  `json:"settled"`
+	IDs     []string `json:"ids"`
+}
+
+// Encode returns the settlement as the target keeps it: one line of JSON.
+func (s Settlement) Encode() []byte {
+	s.V = Version
+	line, _ := json.Marshal(s) // strings cannot fail
+	return append(line, '\n')
+}
+
+// DecodeSettlement is the inverse of Encode.
+func DecodeSettlement(data []byte) (s Settlement, err error) {
+	if err := versioned.Unmarshal(data, &s, &s.V, Version); err != nil {
+		return s, fmt.Errorf("reading settled IDs: %w", err)
+	}
+	return s, nil
+}
+
+// A Replay is a letter on its way back to its stage.
+type Replay struct {
+	letter  Letter
+	message record.Message
+}
+
+// Replay makes a message of the letter again. One that kept no time gets the given one.
+func (l *Letter) Replay(at time.Time) *Replay {
+	if !l.Time.IsZero() {
+		at = l.Time
+	}
+	m := record.Message{Seq: l.Seq, Subject: l.Subject, Time: at, Data: l.Data}
+	if len(l.Header) > 0 || l.Text {
+		m.Header = make(map[string][]string, len(l.Header)+1)
+	}
+	for name, values := range l.Header {
+		if len(values) > 0 {
+			m.Header[name] = values
+		}
+	}
+	if l.Text {
+		name, value := record.TextHeader()
+		m.Header[name] = []string{value}
+	}
+	return &Replay{*l, m}
+}
+
+// Records yields what a program's Records makes of the letter: as a rule one record, but
+// mended data can hold several.
+func (p *Replay) Records(of func(*record.Message) iter.Seq[*record.Record]) iter.Seq[*record.Record] {
+	return func(yield func(*record.Record) bool) {
+		for r := range of(&p.message) {
+			placed := *r
+			if placed.Index += p.letter.Index; !yield(&placed) {
+				return
+			}
+		}
+	}
+}
+
+// Failed ties a new letter of one of the replay's records to the old letter. With a nil
+// Replay, for a record of the source, it returns the letter as it is.
+func (p *Replay) Failed(l Letter) Letter {
+	if p == nil {
+		return l
+	}
+	old := &p.letter
+	l.Replays, l.File, l.Line, l.Time = old.ID, old.File, old.Line, old.Time
+	l.Element += max(old.Element-1, 0)
+	for name, values := range old.Header {
+		if !l.hasHeader(name) && !strings.EqualFold(name, "Content-Encoding") {
+			l.setHeader(name, values...)
+		}
+	}
+	return l
+}
+
+// GuardNumbers is for a stored letter that is about to be replayed. One without a time
+// may also have lost how its table wrote numbers, so a cell such as 1.234 is refused
+// rather than guessed at.
+func (l *Letter) GuardNumbers() {
+	name := strings.ToLower(path.Base(l.File))
+	isJSON := strings.Contains(name, ".json") || strings.Contains(name, ".ndjson")
+	if l.Time.IsZero() && l.File != "" && !isJSON && !l.hasHeader(record.StylesHeader) {
+		l.setHeader(record.StylesHeader, record.UnknownStyles)
+	}
+}
