@@ -33,9 +33,10 @@ type Range struct {
 	// Dense makes any missing sequence a gap, and needs an unfiltered read.
 	// Without it, a gap is what has gone from the front of the stream.
 	Dense bool
-	// OnGap, if set, is told of a gap, and reading goes on. Otherwise a gap
-	// ends the read with a *GapError before any later message is returned.
-	OnGap func(*GapError)
+	Gaps  GapPolicy
+	// Check, if set, sees the stream's settings whenever the reader looks for a gap,
+	// and its error ends the read.
+	Check func(*jetstream.StreamInfo) error
 	// Created, if set, is the stream's creation time. A namesake is a *LostError.
 	Created time.Time
 }
@@ -46,6 +47,8 @@ type Batch struct {
 	// Through is the sequence up to which every matching message has now been
 	// returned. It moves on past other subjects' messages, in empty batches.
 	Through uint64
+	// Gaps are those up to Through, in order, if the range asks for them.
+	Gaps []Gap
 }
 
 // Reader returns a range's messages in order, each once, in bounded memory.
@@ -160,7 +163,7 @@ func (r *Reader) follow(ctx context.Context) error {
 		before := r.through
 		select {
 		case first := <-c.inbox:
-			if len(r.what.Subjects) > 0 && r.what.OnGap == nil && len(c.inbox) < pullMessages/8 {
+			if len(r.what.Subjects) > 0 && r.what.Gaps != IgnoreGaps && len(c.inbox) < pullMessages/8 {
 				time.Sleep(gapCheckEvery - time.Since(r.lastCheck))
 			}
 			var messages []Message
@@ -204,24 +207,19 @@ func (r *Reader) deliver(ctx context.Context, messages []Message) error {
 		r.through = min(messages[0].Seq-1, r.to.Load())
 	}
 	to, at := r.to.Load(), r.through
-	var skipped *GapError
 	for i := range messages {
 		seq := messages[i].Seq
-		if last := min(seq-1, to); last > at && skipped == nil {
-			skipped = &GapError{r.stream.name, at + 1, last}
-		}
 		if seq > to {
 			messages, at = messages[:i], max(at, to)
 			break
 		}
 		at = seq
 	}
-	if skipped != nil {
-		if err := r.checkSkipped(ctx, skipped, nil); err != nil {
-			return err
-		}
+	batch := Batch{Messages: messages, Through: at}
+	if err := r.findGaps(ctx, &batch, nil); err != nil {
+		return err
 	}
-	return r.send(ctx, Batch{messages, at})
+	return r.send(ctx, batch)
 }
 
 // catchUp moves on to the stream's end if the leader has no matching message
@@ -253,12 +251,13 @@ func (r *Reader) catchUp(ctx context.Context, c *consumer) error {
 	if err != nil || leader(after) != leader(before) || len(c.inbox) > 0 {
 		return err
 	}
+	batch := Batch{Through: end}
 	if r.what.From != 0 || r.through != 0 {
-		if err := r.checkSkipped(ctx, &GapError{r.stream.name, r.through + 1, end}, after); err != nil {
+		if err := r.findGaps(ctx, &batch, after); err != nil {
 			return err
 		}
 	}
-	return r.send(ctx, Batch{Through: end})
+	return r.send(ctx, batch)
 }
 
 func leader(info *jetstream.StreamInfo) string {
@@ -266,27 +265,6 @@ func leader(info *jetstream.StreamInfo) string {
 		return ""
 	}
 	return info.Cluster.Leader
-}
-
-// checkSkipped decides whether the first sequences that the reader passed over
-// were lost. The stream's state must be from after they were passed.
-func (r *Reader) checkSkipped(ctx context.Context, gap *GapError, info *jetstream.StreamInfo) (err error) {
-	if !r.what.Dense {
-		if info == nil {
-			if info, err = r.info(ctx); err != nil {
-				return err
-			}
-		}
-		if info.State.FirstSeq <= gap.First {
-			return nil
-		}
-		gap.Last = min(info.State.FirstSeq-1, r.to.Load())
-	}
-	if r.what.OnGap == nil {
-		return gap
-	}
-	r.what.OnGap(gap)
-	return nil
 }
 
 // info returns the stream's state, if it is still the stream that was read so far.
@@ -299,6 +277,8 @@ func (r *Reader) info(ctx context.Context) (*jetstream.StreamInfo, error) {
 			return nil, err
 		case !r.what.Created.IsZero() && !info.Created.Equal(r.what.Created):
 			return nil, &LostError{r.stream.name, "it was deleted and made again at " + info.Created.Format(time.RFC3339)}
+		case info.State.LastSeq >= r.through && r.what.Check != nil:
+			return info, r.what.Check(info)
 		case info.State.LastSeq >= r.through:
 			return info, nil
 		case time.Since(start) > lossConfirmed:

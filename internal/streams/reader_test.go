@@ -33,6 +33,22 @@ func (f *fixture) wantGap(what Range, first, last uint64) {
 	}
 }
 
+func (f *fixture) wantReported(what Range, want ...Gap) {
+	f.t.Helper()
+	what.Gaps = ReportGaps
+	reader := f.Read(f.t.Context(), what)
+	defer reader.Close()
+	var got []Gap
+	for through := uint64(0); through < what.To; {
+		batch, err := reader.Next(f.t.Context())
+		check(f.t, err)
+		got, through = append(got, batch.Gaps...), batch.Through
+	}
+	if !slices.Equal(got, want) {
+		f.t.Fatalf("told of the gaps %v, want %v", got, want)
+	}
+}
+
 func TestReader(t *testing.T) {
 	everywhere(t, map[string]func(*testing.T, *fixture){
 		"a range ends at its last sequence, matching or not": func(_ *testing.T, f *fixture) {
@@ -61,11 +77,8 @@ func TestReader(t *testing.T) {
 			f.wantGap(Range{From: 1, Subjects: []string{f.subject("quiet")}}, 1, 3)
 			f.wantRead(Range{From: 4, To: 4}, "4")
 			f.wantRead(Range{To: 4}, "4")
-			gaps := 0
-			f.wantRead(Range{From: 1, To: 4, OnGap: func(*GapError) { gaps++ }}, "4")
-			if gaps != 1 {
-				t.Fatalf("told of %d gaps", gaps)
-			}
+			f.wantRead(Range{From: 1, To: 4, Gaps: IgnoreGaps}, "4")
+			f.wantReported(Range{From: 1, To: 4}, Gap{First: 1, Last: 3})
 			check(t, f.PurgeAll(t.Context(), ""))
 			f.settle()
 			f.wantGap(Range{From: 4}, 4, 4)
@@ -75,6 +88,9 @@ func TestReader(t *testing.T) {
 			f.deleteMessage(2)
 			f.wantRead(Range{From: 1, To: 3}, "1", "3")
 			f.wantGap(Range{From: 1, To: 3, Dense: true}, 2, 2)
+			f.wantReported(Range{From: 1, To: 3}, Gap{2, 2, true})
+			f.wantReported(Range{From: 1, To: 3, Dense: true}, Gap{2, 2, false})
+			f.wantReported(Range{From: 1, To: 3, Subjects: []string{f.subject("a")}})
 		},
 		"an idle reader moves past other subjects": func(t *testing.T, f *fixture) {
 			reader := f.Read(t.Context(), Range{From: 1, Subjects: []string{f.subject("quiet")}})

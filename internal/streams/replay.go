@@ -105,7 +105,7 @@ func (s *Stream) replay(ctx context.Context, chains map[string]*chain, apply fun
 
 // span returns a range that holds all of the chains.
 func (s *Stream) span(ctx context.Context, chains map[string]*chain) (Range, error) {
-	what := Range{From: math.MaxUint64, OnGap: func(*GapError) {}} // a chain shows exactly what is missing
+	what := Range{From: math.MaxUint64, Gaps: IgnoreGaps} // a chain shows exactly what is missing
 	for subject, c := range chains {
 		what.From, what.To = min(what.From, c.head.Base), max(what.To, c.fence.last)
 		what.Subjects = append(what.Subjects, subject)

@@ -75,7 +75,7 @@ func auditStream(ctx context.Context, stream *streams.Stream, subjects []string,
 		return nil
 	}
 	// What the stream's limits remove meanwhile needs no audit.
-	what := streams.Range{To: info.State.LastSeq, Subjects: subjects, OnGap: func(*streams.GapError) {}}
+	what := streams.Range{To: info.State.LastSeq, Subjects: subjects, Gaps: streams.IgnoreGaps}
 	for m, err := range stream.Messages(ctx, what) {
 		if err != nil {
 			return err

@@ -56,6 +56,7 @@ func printSummary(w io.Writer, s run.Summary, where string) {
 }
 
 func printCauses(w io.Writer, s run.StageSummary, pipeline string) {
+	printPassed(w, "  ", s.Record)
 	if s.DeadLetters == 0 {
 		fmt.Fprintln(w, "  no dead letters")
 		return

@@ -20,6 +20,7 @@ func (a *app) updateCommand() *cobra.Command {
   millrace update orders`,
 		Args: arguments(1, 1),
 	}
+	acceptGap := cmd.Flags().Bool("accept-gap", false, "go past the one gap in the source on which the pipeline has halted, and record it")
 	given := addSpecFlags(cmd)
 	// The fixed settings are still parsed, so that their refusal can say why.
 	given.flags.VisitAll(func(f *pflag.Flag) { f.Hidden = !spec.Tunable(f.Name) })
@@ -29,6 +30,11 @@ func (a *app) updateCommand() *cobra.Command {
 			return err
 		}
 		halt := p.State().Halt
+		if *acceptGap {
+			if err := p.AcceptGap(ctx); err != nil {
+				return err
+			}
+		}
 		updated, err := p.Update(ctx, func(s *spec.Spec) error { return usage(s.Apply(given.flags)) })
 		if err != nil {
 			return err

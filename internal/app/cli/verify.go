@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/files/target"
+	"github.com/millrace/millrace/internal/pipeline/gap"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
@@ -51,6 +52,7 @@ func printVerified(w io.Writer, r *target.Report) {
 	for _, problem := range r.Problems {
 		fmt.Fprintln(w, problem)
 	}
+	printPassed(w, "", gap.Record(r.Passed))
 	verdict := "OK"
 	if problems > 0 {
 		verdict = counted(problems, "problem")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/gap"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/worker"
 )
@@ -32,6 +33,8 @@ type StageSummary struct {
 	Records     int64            `json:"records"`
 	DeadLetters int64            `json:"dead_letters"`
 	Causes      map[string]int64 `json:"causes,omitempty"`
+	// Record is what the stage lacks of the source.
+	gap.Record
 }
 
 // FilesSummary is what the target's manifests add up to.
@@ -90,7 +93,7 @@ func summarizeFiles(ctx context.Context, p *control.Pipeline, t *target.Target) 
 		progress, err = p.Progress(ctx, control.Files)
 	}
 	return &FilesSummary{
-		StageSummary{written.Records, max(written.DeadLetters, progress.DeadLetters), progress.Causes},
+		StageSummary{written.Records, max(written.DeadLetters, progress.DeadLetters), progress.Causes, gap.Record(written.Passed)},
 		t.Location.String(), written.Files, written.Bytes, written.Destinations,
 	}, err
 }
@@ -100,8 +103,12 @@ func summarizeKeyed(ctx context.Context, p *control.Pipeline) (*KeyedSummary, er
 	if err != nil {
 		return nil, err
 	}
+	passed, err := p.Source.KeyedGaps(ctx)
+	if err != nil {
+		return nil, err
+	}
 	top, err := worker.Top(ctx, p, topKeys)
-	return &KeyedSummary{StageSummary{progress.Records, progress.DeadLetters, progress.Causes}, progress.Keys, progress.Dropped, progress.Outputs, top}, err
+	return &KeyedSummary{StageSummary{progress.Records, progress.DeadLetters, progress.Causes, passed}, progress.Keys, progress.Dropped, progress.Outputs, top}, err
 }
 
 // Commonest returns the n causes that most dead letters have.

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/app/service"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
@@ -168,7 +169,7 @@ func TestOnlyTheNamedPipelinesAreServed(t *testing.T) {
 func TestAHaltStopsOnePipelineUntilItIsUpdated(t *testing.T) {
 	for reason, cause := range map[string]error{
 		"out of order":   control.Haltf("out of order"),
-		"--allow-gaps":   fmt.Errorf("reading: %w", &streams.GapError{Stream: "S", First: 1, Last: 2}),
+		"--accept-gap":   fmt.Errorf("reading: %w", &source.GapError{GapError: streams.GapError{Stream: "S", First: 1, Last: 2}}),
 		"restore NATS":   &streams.LostError{Stream: "S"},
 		"cannot be used": &streams.DamageError{Stream: "S"},
 	} {

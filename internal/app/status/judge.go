@@ -53,6 +53,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 	stage := Stage{
 		Name: s.name, Leader: progress.Leader, Reported: progress.Time, Through: progress.Through,
 		Records: progress.Records, DeadLetters: progress.DeadLetters, Causes: sortCauses(progress.Causes), Problems: []Problem{},
+		Reading: s.reading,
 	}
 	if s.oldestSeq > 0 && s.oldestSeq <= f.last {
 		stage.Lag, stage.LagSeconds = f.last-s.oldestSeq+1, max(now.Sub(s.oldestTime), 0).Seconds()

@@ -101,6 +101,7 @@ type stageFacts struct {
 	due time.Time
 	// filling says that the writers wait, as they should, for a bundle's worth.
 	filling bool
+	reading Reading
 }
 
 func gather(ctx context.Context, p *control.Pipeline) facts {
@@ -127,7 +128,11 @@ func gather(ctx context.Context, p *control.Pipeline) facts {
 	if len(f.stages) > 0 {
 		// Last of all, so that it is not before anything that was read above.
 		var err error
-		f.last, err = p.Source.Last(ctx)
+		gauge := p.Source.Gauge()
+		f.last, err = gauge.Look(ctx)
+		for i := range f.stages {
+			err = cmp.Or(err, f.stages[i].readSource(ctx, p, gauge))
+		}
 		f.err = cmp.Or(f.err, err)
 		for i := range f.stages {
 			f.stages[i].read = f.stages[i].read && err == nil

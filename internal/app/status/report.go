@@ -84,6 +84,8 @@ type Stage struct {
 	Waiting     string    `json:"waiting,omitempty"`
 	Problems    []Problem `json:"problems"`
 
+	Reading
+
 	Files *Files `json:"files,omitempty"`
 	Keyed *Keyed `json:"keyed,omitempty"`
 }

@@ -94,6 +94,7 @@ func (p *page) stage(s Stage) {
 	} else {
 		p.field("records", "%s, at %s", humanize.Comma(s.Records), perSecond(s.Rate))
 	}
+	p.reading(s.Reading)
 	if s.Waiting != "" {
 		p.field("waiting", "%s", s.Waiting)
 	}

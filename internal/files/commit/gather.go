@@ -168,6 +168,9 @@ func (g *Gatherer) Next() (step Step, ok bool, err error) {
 	watermark, records := g.Watermark, g.Totals.Records
 	for r := range inOrder(parts) {
 		g.addFiles(r, watermark)
+		if !r.Passed.IsZero() {
+			g.Lacks, g.Totals.Passed = g.Lacks.With(r.Passed), g.Totals.Passed.With(r.Passed)
+		}
 		for _, f := range r.DeadLetters {
 			name := deadLetterKey(number, len(step.DeadLetters))
 			d := DeadLetters{Entry: Entry{Name: name, Size: f.Size, Records: f.Records, SHA256: f.SHA256}, Temp: f.Temp}

@@ -3,6 +3,8 @@ package commit
 import (
 	"fmt"
 	"slices"
+
+	"github.com/millrace/millrace/internal/pipeline/gap"
 )
 
 // GlobalWindow is the window of an unwindowed write, and of a commit that
@@ -42,6 +44,13 @@ type Counts struct {
 	Waiting int64 `json:"waiting"`
 }
 
+// Passed is what a commit's Source lacks: messages that were removed before they were read.
+type Passed struct {
+	// Start is where reading really began, if older messages expired before it could.
+	Start uint64    `json:"start,omitempty"`
+	Gaps  []gap.Gap `json:"gaps,omitempty"`
+}
+
 // Entry is a committed file.
 type Entry struct {
 	// Name is the file's key, relative to the target.
@@ -59,6 +68,7 @@ type Manifest struct {
 	V int `json:"v"`
 	Header
 	Counts
+	Passed
 	Files       []Entry `json:"files"`
 	DeadLetters []Entry `json:"dead_letters,omitempty"`
 }

@@ -21,6 +21,7 @@ type Plan struct {
 type PlannedCommit struct {
 	Header
 	Counts
+	Passed
 	Files []PlannedFile `json:"files,omitempty"`
 	// DeadLetters stand under their names already.
 	DeadLetters []DeadLetters `json:"dead_letters,omitempty"`
@@ -50,7 +51,7 @@ func (f *PlannedFile) Entry() Entry {
 
 // Manifest returns the commit's manifest, given the entry of each of its files.
 func (c *PlannedCommit) Manifest(files []Entry) *Manifest {
-	m := &Manifest{V: Version, Header: c.Header, Counts: c.Counts, Files: files}
+	m := &Manifest{V: Version, Header: c.Header, Counts: c.Counts, Passed: c.Passed, Files: files}
 	for _, d := range c.DeadLetters {
 		m.DeadLetters = append(m.DeadLetters, d.Entry)
 	}

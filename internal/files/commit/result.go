@@ -1,6 +1,6 @@
 package commit
 
-import ()
+import "github.com/millrace/millrace/internal/pipeline/gap"
 
 // FileResult is one of the Parts messages in which an attempt at a bundle
 // announces its temp objects. With no files it is an empty marker.
@@ -20,6 +20,8 @@ type FileResult struct {
 	CutSeq uint64 `json:"cut_seq,omitempty"`
 	// Window is there when the pipeline is windowed and Files is not empty.
 	Window *Window `json:"window,omitempty"`
+	// Passed is what the bundle lacks of its range of the source. It rides on one part.
+	Passed gap.Record `json:"passed,omitzero"`
 	// DeadLetters may ride on any part, whatever its destination.
 	DeadLetters []DeadLetterFile `json:"dead_letters,omitempty"`
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/pipeline/gap"
 )
 
 const (
@@ -41,6 +42,7 @@ type Round struct {
 type frozen struct {
 	Header
 	counts Counts
+	passed gap.Record // not in the digest, which a build that knows no gaps must agree on
 	start  Millis
 	pane   *pane
 	dead   []DeadLetters
@@ -83,7 +85,7 @@ func (r *Round) Plan() (*Plan, error) {
 		if n := len(c.pane.Destinations); n > maxCommitDestinations {
 			return nil, fmt.Errorf("commit %d has %d destinations, and the limit is %d; use a coarser --destination", c.Commit, n, maxCommitDestinations)
 		}
-		planned := PlannedCommit{Header: c.Header, Counts: c.counts, DeadLetters: c.dead}
+		planned := PlannedCommit{Header: c.Header, Counts: c.counts, Passed: Passed(c.passed), DeadLetters: c.dead}
 		for _, folder := range slices.Sorted(maps.Keys(c.pane.Destinations)) {
 			shards := r.config.shard(c.pane.Destinations[folder].sorted(), c.pane.Late)
 			if total += len(shards); total > maxCommitFiles {

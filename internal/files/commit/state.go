@@ -4,6 +4,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/millrace/millrace/internal/pipeline/gap"
 )
 
 // MaxCauses is the most causes by which dead letters are counted; the rest are "other".
@@ -26,6 +28,8 @@ type state struct {
 	// Source and Counts are those of the next commit, so far.
 	Source *Range `json:"source,omitempty"`
 	Counts Counts `json:"ledger"`
+	// Lacks is what that commit's Source lacks.
+	Lacks gap.Record `json:"lacks,omitzero"`
 
 	Watermark Millis `json:"watermark"`
 	// Now is the latest cut time; Quiet adds up the time between cuts that the
@@ -58,6 +62,8 @@ type Totals struct {
 	Causes      map[string]int64 `json:"causes,omitempty"`
 	// Commits counts those of the rounds that have been returned.
 	Commits int64 `json:"commits"`
+	// Passed is what the bundles taken lack of the source.
+	Passed gap.Record `json:"passed,omitzero"`
 }
 
 // DeadLetters is a dead-letter file under its final name.

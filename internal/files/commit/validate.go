@@ -93,7 +93,7 @@ func checkAttempt(r *FileResult) error {
 
 func (c *Config) checkCut(r *FileResult) error {
 	switch {
-	case c.External && (r.Cut != nil || r.CutSeq != 0):
+	case c.External && (r.Cut != nil || r.CutSeq != 0 || !r.Passed.IsZero()):
 		return errors.New("the FileResult has a cut, but the pipeline has no source")
 	case c.External:
 		return nil
@@ -103,6 +103,11 @@ func (c *Config) checkCut(r *FileResult) error {
 		return errors.New("the cut is that of another bundle")
 	case !r.Cut.Time.sane():
 		return errors.New("the cut's time is out of range")
+	}
+	for _, g := range r.Passed.Gaps {
+		if g.First < r.Cut.Source.First || g.Last > r.Cut.Source.Last || g.First > g.Last {
+			return errors.New("a gap lies outside the cut")
+		}
 	}
 	return r.Cut.validate()
 }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/millrace/millrace/internal/pipeline/gap"
 )
 
 const (
@@ -194,7 +196,8 @@ func (g *Gatherer) commit(round *Round, h Header, start Millis, p *pane) {
 	for _, d := range g.Dead {
 		g.Counts.Waiting -= d.Records
 	}
-	round.commits = append(round.commits, frozen{Header: h, counts: g.Counts, start: start, pane: p, dead: g.Dead})
+	round.commits = append(round.commits, frozen{Header: h, counts: g.Counts, passed: g.Lacks, start: start, pane: p, dead: g.Dead})
 	g.Totals.Commits++
+	g.Lacks = gap.Record{}
 	g.Counts.Gathered, g.Dead = 0, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/pipeline/gap"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -19,6 +20,8 @@ type Summary struct {
 	DeadLetters int64 `json:"dead_letters"`
 	// Source is the range that the commits span, if the pipeline has a source.
 	Source *commit.Range `json:"source,omitempty"`
+	// Passed is what Source lacks.
+	commit.Passed
 	// Waiting is the number of records in Source that wait for a later commit.
 	Waiting int64 `json:"waiting"`
 	// Finished says that the last commit is made and the target marked.
@@ -54,6 +57,7 @@ func (t *tally) add(m *commit.Manifest) []string {
 	}
 	t.sum.Pipeline = m.Pipeline
 	t.sum.Commits++
+	t.sum.Passed = commit.Passed(gap.Record(t.sum.Passed).With(gap.Record(m.Passed)))
 	for _, file := range m.Files {
 		t.destinations[file.Destination] = true
 		t.sum.Files++

@@ -15,6 +15,8 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/gap"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -34,6 +36,7 @@ type attempt struct {
 	bundle commit.Bundle
 	id     string
 	format *format.Format
+	passed gap.Record
 	temps  []string // every name that a put may have used
 
 	mu       sync.Mutex
@@ -108,7 +111,8 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 	a.reserved = a.buffer
 	defer func() { a.memory.Release(a.reserved) }()
 
-	err = a.read(ctx, a.bundle.Source, s.program, func(r *record.Record) error {
+	var missed missed
+	err = a.read(ctx, a.bundle.Source, s.program, &missed, func(r *record.Record) error {
 		switch err := s.add(r); {
 		case err != nil:
 			return err
@@ -124,6 +128,9 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 		return nil, err
 	}
 	a.need(s.memory)
+	if a.passed, err = a.pass(ctx, missed); err != nil {
+		return nil, err
+	}
 	if err := a.storeAll(ctx, s.closeDownTo(0), a.need); err != nil {
 		return nil, err
 	}
@@ -191,6 +198,8 @@ func (a *attempt) seal(ctx context.Context, f *file) error {
 // have landed, so the temp objects are the finalizer's to delete.
 func (a *attempt) announce(ctx context.Context, parts []commit.FileResult) error {
 	results := a.p.Results()
+	parts[0].Passed = a.passed
+	source.Warn(ctx, a.passed)
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(publishesAtOnce)
 	for _, part := range parts {

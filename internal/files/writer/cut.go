@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -30,6 +31,9 @@ const (
 type cutter struct {
 	spec  *spec.Spec
 	probe probeFunc
+	gauge *source.Gauge
+	// pressed says that the source's limits let what follows previous wait no longer.
+	pressed bool
 
 	previous commit.Bundle
 	cutAt    time.Time // of previous, and never in this clock's future
@@ -43,7 +47,7 @@ type cutter struct {
 // cut appends bundles to the queue until the last one stands there.
 func (r *run) cut(ctx context.Context) error {
 	fence := r.p.Cuts().Fence(r.p.Cuts().Subject())
-	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, grewAt: time.Now()}
+	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, gauge: r.p.Source.Gauge(), grewAt: time.Now()}
 	for {
 		m, err := fence.Sync(ctx)
 		if err != nil {
@@ -70,7 +74,7 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 		last := state.Last
 		var err error
 		if !state.Ended() {
-			if last, err = r.p.Source.Last(ctx); err != nil {
+			if last, err = c.look(ctx); err != nil {
 				return err
 			}
 		}
@@ -93,7 +97,7 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 		}
 		select {
 		case <-changed:
-		case <-time.After(c.pause(time.Now())):
+		case <-time.After(max(c.gauge.Pace(c.pause(time.Now())), busyPoll)):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -103,8 +107,8 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 
 func (r *run) appendCut(ctx context.Context, fence *streams.Fence, bundle commit.Bundle) error {
 	// Inferring before the cut makes the columns those of the first records,
-	// whichever bundle is written first. A gap is for the bundle's writer to judge.
-	if _, err := r.formatFor(ctx, bundle.Source); err != nil && !isGap(err) {
+	// whichever bundle is written first.
+	if _, err := r.formatFor(ctx, bundle.Source); err != nil {
 		return err
 	}
 	if _, err := fence.Append(ctx, streams.Message{Data: bundle.Encode()}); err != nil {
@@ -120,11 +124,6 @@ func (r *run) decodeCut(m *streams.Message) (commit.Bundle, error) {
 		return bundle, control.Haltf("message %d of stream %s: %w", m.Seq, r.p.Cuts().Name(), err)
 	}
 	return bundle, nil
-}
-
-func isGap(err error) bool {
-	_, gap := errors.AsType[*streams.GapError](err)
-	return gap
 }
 
 // follow starts on the bundle after previous.
@@ -164,7 +163,7 @@ func (c *cutter) next(ctx context.Context, state control.State, last uint64, now
 		// Never the last bundle: whether the end is known yet is a matter of timing.
 	case state.Ended():
 		end, b.Last = last, true
-	case c.continuous() && !now.Before(c.dueAt()):
+	case c.continuous() && !now.Before(c.dueAt()), c.pressed && last > c.previous.Source.Last:
 		end = last
 	case min(state.Flush, last) > c.previous.Source.Last:
 		end = min(state.Flush, last)

@@ -17,18 +17,19 @@ import (
 var errEnough = errors.New("enough records have been read")
 
 // read calls visit with each record of a range, in order, until it fails. The
-// record is valid during the call.
-func (r *run) read(ctx context.Context, source commit.Range, p *program.Program, visit func(*record.Record) error) error {
+// record is valid during the call. What is missing goes to missed.
+func (r *run) read(ctx context.Context, source commit.Range, p *program.Program, missed *missed, visit func(*record.Record) error) error {
 	if source.Empty() {
 		return nil
 	}
-	reader := r.p.Source.Read(ctx, source.First, source.Last)
+	reader := r.p.Source.ReadPastGaps(ctx, source.First, source.Last)
 	defer reader.Close()
 	for through := uint64(0); through < source.Last; {
 		batch, err := reader.Next(ctx)
 		if err != nil {
 			return err
 		}
+		missed.note(batch)
 		for i := range batch.Messages {
 			m := (*record.Message)(&batch.Messages[i])
 			if err := m.Check(); err != nil {
@@ -81,7 +82,7 @@ func (r *run) infer(ctx context.Context, source commit.Range) (string, error) {
 		return "", err
 	}
 	var inference format.Inference
-	err = r.read(ctx, source, p, func(rec *record.Record) error {
+	err = r.read(ctx, source, p, &missed{}, func(rec *record.Record) error {
 		if p.Read(rec) == nil {
 			inference.Add(p.Fields().JSON())
 		}

@@ -271,18 +271,18 @@ func TestTrimmedRangeHaltsOnlyWithoutAWinner(t *testing.T) {
 		t.Run(fmt.Sprint("won=", won), func(t *testing.T) {
 			js := natstest.Start(t).JetStream()
 			source := must(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.*"}}))
+			s := spec.Spec{Source: spec.Source{Stream: "ORDERS", Subjects: []string{"orders.1"}}, Files: spec.Files{To: t.TempDir()}}
+			r := &rig{t, controltest.Create(t, js, s), must(dir.Open(s.To, dir.Options{NoSync: true})), faults.New(), New(nil)}
 			for i := range 6 {
 				must(js.Publish(t.Context(), fmt.Sprint("orders.", i%2), fmt.Appendf(nil, `{"a":%d}`, i)))
 			}
-			s := spec.Spec{Source: spec.Source{Stream: "ORDERS", Subjects: []string{"orders.1"}}, Files: spec.Files{To: t.TempDir()}}
-			r := &rig{t, controltest.Create(t, js, s), must(dir.Open(s.To, dir.Options{NoSync: true})), faults.New(), New(nil)}
 			cut := commit.Bundle{Source: commit.Range{First: 1, Last: 4}}
 			must(r.p.Cuts().Publish(t.Context(), streams.Message{Subject: r.p.Cuts().Subject(), Data: cut.Encode()}))
 			check(t, source.Purge(t.Context(), jetstream.WithPurgeSequence(5)))
 			check(t, r.p.End(t.Context(), 0))
 			if !won {
 				result, _ := r.start()
-				if err := <-result; !isGap(err) {
+				if err := <-result; !errors.As(err, new(*streams.GapError)) {
 					t.Errorf("got %v", err)
 				}
 				return

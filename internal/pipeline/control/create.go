@@ -119,13 +119,19 @@ func (p *Pipeline) finishCreate(ctx context.Context, prepare func(*Pipeline) err
 	} else if err == nil && prepare != nil {
 		err = prepare(p)
 	}
+	held := p.Source.Held
+	if err == nil && p.Source.Floats {
+		last, _ := p.Source.Last(ctx) // no service can have read what came during the create
+		held = max(held, last)
+	}
 	failure, undo := err, !resumed && !errors.Is(err, ErrUnsure)
 	var phase Phase
 	err = p.change(ctx, func(s *State) error {
 		switch {
 		case s.Phase != Creating: // another process has finished it
 		case failure == nil:
-			s.Phase = Open
+			s.Phase, s.Source.Held = Open, held
+			p.Source.Held = held
 		case undo:
 			s.Phase = Deleting
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/streams"
 )
 
@@ -31,8 +32,14 @@ func HaltReason(err error) (reason string, halts bool) {
 	if halt, ok := errors.AsType[*Halt](err); ok {
 		return halt.Reason, true
 	}
-	if gap, ok := errors.AsType[*streams.GapError](err); ok {
-		return gap.Error() + "; raise the stream's limits, then publish them again or accept the loss with update --allow-gaps", true
+	if gap, ok := errors.AsType[*source.GapError](err); ok {
+		return gap.Error() + "; " + gap.Remedy(), true
+	}
+	if changed, ok := errors.AsType[*source.SettingsError](err); ok {
+		return changed.Error() + "; " + changed.Remedy(), true
+	}
+	if gap, ok := errors.AsType[*streams.GapError](err); ok { // in one of a stage's own streams
+		return HaltReason(&streams.LostError{Stream: gap.Stream, Detail: fmt.Sprintf("sequences %d to %d are gone", gap.First, gap.Last)})
 	}
 	if lost, ok := errors.AsType[*streams.LostError](err); ok {
 		return lost.Error() + "; restore NATS, or create the pipeline again with a new target", true

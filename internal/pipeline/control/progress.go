@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/millrace/millrace/internal/pipeline/gap"
 	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/streams"
@@ -33,11 +34,12 @@ type Progress struct {
 	Throughput Throughput `json:"pace,omitzero"`
 
 	// The files stage.
-	Bundles   int64     `json:"bundles,omitempty"` // that have a winner
-	Commits   int64     `json:"commits,omitempty"`
-	Files     int64     `json:"files,omitempty"` // committed
-	Bytes     int64     `json:"bytes,omitempty"` // committed
-	Watermark time.Time `json:"watermark,omitzero"`
+	Bundles   int64      `json:"bundles,omitempty"` // that have a winner
+	Commits   int64      `json:"commits,omitempty"`
+	Files     int64      `json:"files,omitempty"` // committed
+	Bytes     int64      `json:"bytes,omitempty"` // committed
+	Watermark time.Time  `json:"watermark,omitzero"`
+	Passed    gap.Record `json:"passed,omitzero"`
 
 	// The keyed stage.
 	Keys       int64    `json:"keys,omitempty"`

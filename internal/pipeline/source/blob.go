@@ -44,16 +44,17 @@ func (s *Source) blobOf(m *streams.Message) (name string, size int) {
 	return name, size
 }
 
-func (s *Source) loadBlob(ctx context.Context, m *streams.Message) error {
+// loadBlob gives m the body that it stands for, if any, unless a piece of that is gone.
+func (s *Source) loadBlob(ctx context.Context, m *streams.Message) (whole bool, err error) {
 	name, size := s.blobOf(m)
 	var data []byte
 	for len(data) < size {
 		piece, err := s.layout.Blobs().Last(ctx, name+"."+strconv.Itoa(len(data)))
 		if err != nil {
-			return err
+			return false, err
 		}
 		if piece == nil || len(piece.Data) == 0 {
-			return &streams.GapError{Stream: s.Stream, First: m.Seq, Last: m.Seq}
+			return false, nil
 		}
 		data = append(slices.Grow(data, size-len(data)), piece.Data...)
 	}
@@ -61,5 +62,5 @@ func (s *Source) loadBlob(ctx context.Context, m *streams.Message) error {
 		m.Data = data
 		delete(m.Header, blobHeader)
 	}
-	return nil
+	return true, nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -35,24 +36,30 @@ func (s *Source) Close(ctx context.Context) error {
 // Last returns the source's last sequence: final once the pipeline has
 // ended, and until then what the stream holds now.
 func (s *Source) Last(ctx context.Context) (uint64, error) {
+	last, _, err := s.last(ctx)
+	return last, err
+}
+
+// last also returns the stream's state, if it had to ask for that.
+func (s *Source) last(ctx context.Context) (uint64, *jetstream.StreamInfo, error) {
 	if last, ended := s.pipeline.EndsAt(); ended || s.spec.External {
-		return last, nil
+		return last, nil, nil
 	}
 	info, err := s.stream.Info(ctx)
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	if !s.Created.IsZero() && !info.Created.Equal(s.Created) {
-		return 0, &streams.LostError{Stream: s.Stream, Detail: "it was deleted and made again"}
+		return 0, nil, &streams.LostError{Stream: s.Stream, Detail: "it was deleted and made again"}
 	}
 	if slices.Contains(info.Config.Subjects, s.layout.EndSubject()) {
 		// An interrupted end leaves several markers. The first is the end.
 		marker, err := s.layout.In().Next(ctx, s.layout.EndSubject(), 1)
 		if err != nil {
-			return 0, err
+			return 0, nil, err
 		} else if marker != nil {
-			return marker.Seq, nil
+			return marker.Seq, info, nil
 		}
 	}
-	return info.State.LastSeq, nil
+	return info.State.LastSeq, info, nil
 }

@@ -24,13 +24,13 @@ func Inspect(ctx context.Context, js jetstream.JetStream, s *spec.Spec, name str
 	switch c := info.Config; {
 	case c.Retention != jetstream.LimitsPolicy:
 		return Origin{}, spec.Errorf("stream %s has %s retention, so reading would consume it; source it into a stream with limits retention, and read that", name, c.Retention)
-	case !s.AllowGaps && (c.MaxMsgsPerSubject > 0 || c.AllowMsgTTL || c.AllowRollup):
+	case !s.AllowGaps && deletesInside(c) != "":
 		return Origin{}, spec.Errorf("stream %s deletes in the middle (per-subject limits, message TTLs or rollups), where no reader can notice; accept that with --allow-gaps", name)
 	}
 	if err := checkSubjects(s.Subjects, info.Config); err != nil {
 		return Origin{}, err
 	}
-	return Origin{Stream: name, Created: info.Created, First: max(info.State.FirstSeq, expired+1)}, nil
+	return Origin{Stream: name, Created: info.Created, First: max(info.State.FirstSeq, expired+1), Held: info.State.LastSeq, Floats: true, Empty: info.State.Msgs == 0}, nil
 }
 
 // checkSubjects refuses filters that the server would, and ones that can match nothing.

@@ -1,12 +1,11 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -20,24 +19,35 @@ type Reader struct {
 	s       *Source
 	cancel  context.CancelFunc
 	pending streams.Batch
+	settler settler
+	strict  bool // its caller records no gaps
 }
 
 // Read reads the sequences from to to, or with a to of 0 until the
 // pipeline's end. No sequence before First is read. A range that has
-// been trimmed, or removed by limits, is a *streams.GapError.
+// been trimmed, or removed by limits, is a *GapError, unless the pipeline allows gaps.
 //
 // Groups, for a source that is partitioned already, spares the reader most
 // messages of other groups. It also hides those for which GroupOf finds no
 // group, so one reader has to give none.
 func (s *Source) Read(ctx context.Context, from, to uint64, groups ...int) *Reader {
+	r := s.ReadPastGaps(ctx, from, to, groups...)
+	r.strict = true
+	return r
+}
+
+// ReadPastGaps is Read for a stage, which finds the gaps in their batches. It must
+// Pass them before it makes anything that follows them durable.
+func (s *Source) ReadPastGaps(ctx context.Context, from, to uint64, groups ...int) *Reader {
 	what := streams.Range{From: max(from, s.First), To: to, Subjects: s.filters(groups), Created: s.Created}
 	// Millrace trims its own streams by subject, so their first sequence says little.
 	what.Dense = s.spec.Stream == "" && len(what.Subjects) == 0
-	if s.spec.AllowGaps {
-		what.OnGap = func(gap *streams.GapError) { zerolog.Ctx(ctx).Warn().Err(gap).Msg("going on, as --allow-gaps says") }
-	}
+	what.Gaps, what.Check = streams.ReportGaps, s.checkSettings
 	readCtx, cancel := context.WithCancel(ctx)
 	r := &Reader{Reader: s.stream.Read(readCtx, what), s: s, cancel: cancel}
+	if r.settler.through = what.From - 1; s.Floats && s.spec.Stream != "" && what.From == s.First {
+		r.settler.until = s.Held
+	}
 	if to == 0 {
 		go r.stopAtEnd(readCtx)
 	}
@@ -62,35 +72,62 @@ func (r *Reader) stopAtEnd(ctx context.Context) {
 // Next is streams.Reader.Next.
 func (r *Reader) Next(ctx context.Context) (batch streams.Batch, err error) {
 	if len(r.pending.Messages) == 0 {
-		if r.pending, err = r.Reader.Next(ctx); err != nil {
+		if r.pending, err = r.fetch(ctx); err != nil {
 			return batch, err
 		}
 	}
-	if !r.s.spec.OwnsSource() {
-		batch, r.pending = r.pending, streams.Batch{}
-		return batch, nil
-	}
-	messages, loaded := r.pending.Messages, 0
-	for i := range messages {
-		if m := &messages[i]; len(m.Data) == 0 || r.s.compressed(m) {
-			if err := r.s.loadBlob(ctx, m); err != nil {
-				return batch, err
-			}
-			if err := r.s.expand(m); err != nil {
-				return batch, err
-			}
-			if loaded += len(m.Data); loaded > expandedBytes && i+1 < len(messages) {
-				r.pending.Messages = slices.Clone(messages[i+1:])
-				return streams.Batch{Messages: messages[:i+1], Through: m.Seq}, nil
-			}
+	n := len(r.pending.Messages)
+	if r.s.spec.OwnsSource() {
+		if n, err = r.unpack(ctx); err != nil {
+			return batch, err
 		}
 	}
-	batch, r.pending = r.pending, streams.Batch{}
-	if n := len(messages); n > 0 && len(messages[n-1].Data) == 0 {
-		end := r.s.layout.EndSubject()
-		batch.Messages = slices.DeleteFunc(messages, func(m streams.Message) bool { return m.Subject == end })
+	batch = r.take(n)
+	if i := slices.IndexFunc(batch.Gaps, func(g streams.Gap) bool { return !g.Inner }); i >= 0 && r.strict && !r.s.spec.AllowGaps {
+		return streams.Batch{}, r.s.gapError(batch.Gaps[i])
 	}
 	return batch, nil
+}
+
+// unpack restores the bodies of the first n pending messages of the own stream. It
+// leaves out the end's marker, and makes a gap of a large record that lacks a piece.
+func (r *Reader) unpack(ctx context.Context) (n int, err error) {
+	for p, loaded := &r.pending, 0; n < len(p.Messages) && loaded <= expandedBytes; {
+		m := &p.Messages[n]
+		if len(m.Data) > 0 && !r.s.compressed(m) {
+			n++
+			continue
+		}
+		whole, err := r.s.loadBlob(ctx, m)
+		if err != nil {
+			return 0, err
+		}
+		if !whole {
+			p.Gaps = append(p.Gaps, streams.Gap{First: m.Seq, Last: m.Seq})
+			slices.SortFunc(p.Gaps, func(a, b streams.Gap) int { return cmp.Compare(a.First, b.First) })
+		}
+		if !whole || len(m.Data) == 0 && m.Subject == r.s.layout.EndSubject() {
+			p.Messages = slices.Delete(p.Messages, n, n+1)
+			continue
+		}
+		if err := r.s.expand(m); err != nil {
+			return 0, err
+		}
+		n, loaded = n+1, loaded+len(m.Data)
+	}
+	return n, nil
+}
+
+// take returns the first n pending messages, with the gaps before them.
+func (r *Reader) take(n int) (batch streams.Batch) {
+	p := r.pending
+	if r.pending = (streams.Batch{}); n == len(p.Messages) {
+		return p
+	}
+	through := p.Messages[n-1].Seq
+	gaps, _ := slices.BinarySearchFunc(p.Gaps, through, func(g streams.Gap, seq uint64) int { return cmp.Compare(g.First, seq) })
+	r.pending = streams.Batch{Messages: slices.Clone(p.Messages[n:]), Through: p.Through, Gaps: slices.Clone(p.Gaps[gaps:])}
+	return streams.Batch{Messages: p.Messages[:n], Through: through, Gaps: p.Gaps[:gaps]}
 }
 
 // Close stops the reader and waits for it.

@@ -2,7 +2,7 @@
 // it if it is the pipeline's own.
 //
 // A stream that is not the pipeline's own is never changed. A message that is
-// missing is an error, never skipped in silence.
+// missing is an error or a recorded gap, never skipped in silence.
 package source
 
 import (
@@ -22,6 +22,13 @@ type Origin struct {
 	Stream  string    `json:"stream,omitempty"`
 	Created time.Time `json:"created,omitzero"` // unless it is the pipeline's own
 	First   uint64    `json:"first,omitempty"`  // the first sequence to read
+	// Held is the last sequence that another's stream had at create. If the start
+	// Floats, those up to it may expire until a stage has made records durable.
+	Held   uint64 `json:"held,omitempty"`
+	Floats bool   `json:"floats,omitempty"`
+	// Empty says that it held no message then.
+	Empty    bool     `json:"empty,omitempty"`
+	Accepted Accepted `json:"accepted,omitzero"`
 }
 
 // Pipeline is what a source needs to know of the pipeline that reads it.
@@ -32,6 +39,9 @@ type Pipeline interface {
 	Changed() <-chan struct{}
 	// Reached returns the sequence that every stage has passed, and whether all are done.
 	Reached(context.Context) (through uint64, done bool, err error)
+	// Upstream returns the output retention of the pipeline that this one reads, if
+	// any, and the sequence up to which that has removed outputs.
+	Upstream() (retention time.Duration, expired uint64)
 }
 
 // Source is one pipeline's source. It is safe for concurrent use.

@@ -13,10 +13,13 @@ type Requirement string
 const (
 	// Barriers is required once a pipeline has been paused or revised.
 	Barriers Requirement = "barriers"
+	// Gaps is required once a gap has been accepted: it must be recorded where it is passed.
+	Gaps Requirement = "gaps"
 )
 
 var features = []Requirement{
 	Barriers,
+	Gaps,
 }
 
 // Supported lists, in order, the requirements that this build meets.

@@ -12,7 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/internal/streams"
 )
 
 // emptyRoundEvery spaces the rounds that only pass other subjects' messages.
@@ -65,12 +64,7 @@ func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) 
 	}
 	t.resumed(from, positions, totals)
 
-	err = sh.run(ctx)
-	if _, gap := errors.AsType[*streams.GapError](err); gap {
-		// The source is trimmed behind a successor, too.
-		return cmp.Or(wire.StillOwns(ctx, p.Meta(), wire.Checkpoint(p), logs.checkpoint), err)
-	}
-	return err
+	return sh.run(ctx)
 }
 
 func (s *shuffler) run(ctx context.Context) (err error) {
@@ -86,7 +80,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 	defer feeding.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	reader, batches := s.p.Source.Read(ctx, s.read+1, 0), make(chan wire.Input)
+	reader, batches := s.p.Source.ReadPastGaps(ctx, s.read+1, 0), make(chan wire.Input)
 	feeding.Go(func() {
 		defer reader.Close()
 		wire.Feed(ctx, reader.Next, batches)
@@ -109,7 +103,9 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 		}
 		select {
 		case in := <-input:
-			err = s.take(in)
+			if err = s.pass(ctx, in.Batch); err == nil {
+				err = s.take(in)
+			}
 		case err = <-s.writing:
 			s.writing = nil
 		case <-changed:

@@ -71,7 +71,7 @@ func (w *worker) read(ctx context.Context, groups []int) reader {
 		if groups[0] == strayGroup {
 			groups = nil
 		}
-		return w.p.Source.Read(ctx, w.through+1, 0, groups...)
+		return w.p.Source.ReadPastGaps(ctx, w.through+1, 0, groups...)
 	}
 	shuffle, what := w.p.Shuffle(), streams.Range{From: w.through + 1}
 	if len(groups) < w.p.Spec.KeyGroups {

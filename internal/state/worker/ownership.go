@@ -98,26 +98,3 @@ func (w *worker) index() {
 	w.owned = slices.DeleteFunc(slices.Clone(w.groups), func(g *group) bool { return g == nil })
 	w.unreported = true
 }
-
-// confirmGap decides what a gap in the input means. The input is trimmed behind
-// the groups' owners, so it is a loss only if this worker is still all of them
-// and the gap is ahead of one of their positions.
-func (w *worker) confirmGap(ctx context.Context, gap *streams.GapError) error {
-	if err := w.awaitRound(); err != nil {
-		return err
-	}
-	var lost []*group
-	for _, g := range w.owned {
-		if err := g.changelog.stillOwned(ctx); errors.Is(err, streams.ErrFenced) {
-			lost = append(lost, g)
-		} else if err != nil {
-			return err
-		}
-	}
-	w.lose(lost)
-	if slices.ContainsFunc(w.owned, func(g *group) bool { return !g.finished && g.read < gap.Last }) && len(lost) == 0 {
-		return gap
-	}
-	w.openInput(ctx)
-	return nil
-}

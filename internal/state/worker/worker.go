@@ -14,7 +14,6 @@ import (
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/internal/state/wire"
-	"github.com/millrace/millrace/internal/streams"
 )
 
 // maxWaitingBytes is how much input a worker holds for groups that are retrying
@@ -105,11 +104,7 @@ func (w *worker) loop(ctx, writeCtx context.Context) error {
 		}
 		select {
 		case in := <-batches:
-			if gap, ok := errors.AsType[*streams.GapError](in.Err); ok {
-				err = w.confirmGap(ctx, gap)
-			} else {
-				err = w.take(in)
-			}
+			err = w.receive(ctx, in)
 		case changes := <-w.rounds:
 			err = w.finishRound(changes)
 		case r := <-w.member.assignments:
