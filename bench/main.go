@@ -54,7 +54,7 @@ type suite struct {
 }
 
 func allJobs() []job {
-	return slices.Concat(filesJobs(), keyedJobs(), finalizeJobs(), liveJobs(), serviceJobs())
+	return slices.Concat(filesJobs(), keyedJobs(), finalizeJobs(), liveJobs(), serviceJobs(), storeJobs())
 }
 
 func main() {

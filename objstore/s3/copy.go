@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -37,6 +38,9 @@ func (s *Store) copy(ctx context.Context, c objstore.Copy) (err error) {
 		err = s.inTurn(ctx, func() error { return s.copyWhole(ctx, c.From[0].Key, c.To) })
 	} else {
 		err = s.join(ctx, c)
+	}
+	if errors.Is(err, errInvalid) { // which is how SeaweedFS says that a source is missing
+		err = cmp.Or(s.checkUnread(ctx, c.From, nil), err)
 	}
 	want := shared.Join(ctx, s, c.From)
 	defer want.Close()

@@ -29,6 +29,7 @@ var (
 	errNoETag      = errors.New("the store answered 200 without a result, which is how a copy fails midway")
 	errDenied      = errors.New("access is denied")
 	errNoUpload    = errors.New("the upload is no longer open")
+	errInvalid     = errors.New("InvalidArgument")
 	errBadPart     = errors.New("the store refuses a part of the upload")
 	errUnsupported = errors.New("the store does not support the request")
 )
@@ -94,6 +95,8 @@ func (s *Store) explainReply(reply minio.ErrorResponse) error {
 		return fmt.Errorf("%w: the object is shorter than expected", objstore.ErrSize)
 	case "NoSuchUpload":
 		return errNoUpload
+	case "InvalidArgument":
+		return fmt.Errorf("%s answered %w: %s", s.endpoint, errInvalid, s.provider.Redact(reply.Message))
 	case "InvalidPart":
 		return fmt.Errorf("%w (%s)", errBadPart, said)
 	case "NotImplemented":

@@ -36,6 +36,10 @@ func (s *Store) get(ctx context.Context, key string, options minio.GetObjectOpti
 	if err != nil {
 		return nil, version{}, err
 	}
+	if info.ETag == "" && info.Size <= 0 { // SeaweedFS answers for a folder
+		_ = body.Close()
+		return nil, version{}, minio.ErrorResponse{Code: minio.NoSuchKey}
+	}
 	if options.Header().Get("Range") != "" {
 		_, total, _ := strings.Cut(header.Get("Content-Range"), "/")
 		if info.Size, err = strconv.ParseInt(total, 10, 64); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/testkit/miniotest"
 	"github.com/millrace/millrace/internal/testkit/storetest"
+	"github.com/millrace/millrace/internal/testkit/weedtest"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -26,4 +27,9 @@ func TestAcceptanceOnMinIO(t *testing.T) {
 	if open := server.OpenUploads(); len(open) > 0 {
 		t.Errorf("uploads are left open: %q", open)
 	}
+}
+
+func TestAcceptanceOnSeaweedFS(t *testing.T) {
+	t.Parallel()
+	accept(t, weedtest.Start(t).Endpoint)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/app/service"
 	"github.com/millrace/millrace/internal/app/status"
 	"github.com/millrace/millrace/internal/files/finalizer"
+	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/files/writer"
 	"github.com/millrace/millrace/internal/pipeline/control"
@@ -53,11 +54,11 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 	for _, name := range services.Roles {
 		switch name {
 		case control.Writer:
-			role := h.filesRole(name, writer.New(metrics).Run)
+			role := h.filesRole(s.Presence, name, writer.New(metrics).Run)
 			role.Serves = func(p *control.Pipeline) bool { return !p.Spec.External }
 			s.Roles = append(s.Roles, role)
 		case control.Finalizer:
-			role := h.filesRole(name, finalizer.New(metrics, s.Presence.ID()).Run)
+			role := h.filesRole(s.Presence, name, finalizer.New(metrics, s.Presence.ID()).Run)
 			role.Expires = true
 			s.Roles = append(s.Roles, role)
 		case control.KeyedWorker:
@@ -68,19 +69,21 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 	return &Server{s, metrics}
 }
 
-func (h Host) filesRole(name string, loop func(context.Context, *control.Pipeline, objstore.Store) error) service.Role {
+func (h Host) filesRole(presence *service.Presence, name string, loop func(context.Context, *control.Pipeline, objstore.Store) error) service.Role {
 	return service.Role{Name: name, Stage: control.Files, Open: func(ctx context.Context, p *control.Pipeline) (func() error, error) {
 		// A target that is not allowed, or not reachable, is that pipeline's trouble alone.
 		t, err := target.Open(p.Spec.To, h.Targets)
 		if err != nil {
 			return nil, err
 		}
-		if err := t.Reach(ctx); err != nil {
+		watch := share.Watched(t)
+		go presence.WatchStore(ctx, p, name, watch)
+		if err := watch.Call(ctx, t.Reach); err != nil {
 			return nil, errors.Join(err, t.Close())
 		}
 		return func() error {
 			defer t.Close()
-			return loop(ctx, p, t)
+			return loop(ctx, p, watch)
 		}, nil
 	}}
 }

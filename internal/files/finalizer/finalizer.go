@@ -21,11 +21,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/objstore"
@@ -51,7 +51,7 @@ const (
 type Service struct {
 	process string
 	metrics *metrics
-	memory  *semaphore.Weighted // bytes that joins may hold
+	memory  *share.Budget // bytes that joins may hold
 
 	sweepEvery time.Duration
 	inMemory   int64 // the largest part, and the largest joined file, that is held whole
@@ -64,7 +64,7 @@ func New(reg prometheus.Registerer, process string) *Service {
 	return &Service{
 		process:    process,
 		metrics:    newMetrics(reg),
-		memory:     semaphore.NewWeighted(joinMemory),
+		memory:     share.NewBudget(joinMemory),
 		sweepEvery: sweepInterval,
 		inMemory:   joinInMemory,
 		serverPart: 5 << 20, // S3's least part size
@@ -82,11 +82,12 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.S
 		return control.Haltf("the stored spec cannot name files: %v; delete the pipeline and create it again", err)
 	}
 	for {
-		t := &term{Service: s, p: p, store: store, config: config, log: p.Meta().Log(p.Meta().Subject(checkpointSubject))}
+		t := &term{Service: s, p: p, store: share.Watched(store), config: config, log: p.Meta().Log(p.Meta().Subject(checkpointSubject))}
 		err := t.serve(ctx)
 		switch {
 		case p.State().Gone():
 			s.metrics.forget(p.Spec.Name)
+			s.memory.Forget(commit.TempPrefix(p.Spec.Name, p.ID))
 			return nil
 		case ctx.Err() != nil:
 			return nil //nolint:nilerr // the error is the stop that was asked for

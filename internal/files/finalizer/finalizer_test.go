@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/layout"
@@ -268,4 +269,33 @@ func TestLargeCommitIsAnnouncedInParts(t *testing.T) {
 	if stats.Load() > 10 {
 		t.Errorf("%d objects were asked for by name", stats.Load())
 	}
+}
+
+func TestSuccessorTakesNoForeignFileOfTheRightSize(t *testing.T) {
+	const name = "part-00000-of-00001.jsonl"
+	r := newServer(t).rig(t, spec.Spec{})
+	r.write(0, piece{content: "1\n"})
+	r.end()
+	r.crashAt(faults.Copy, name)
+	r.put(name, "9\n")
+	r.wantHalt("something else has taken the name")
+	must(t, r.store.Delete(r.ctx, []string{name}))
+	r.finish()
+	r.wantOutput(map[string]string{name: "1\n", "_SUCCESS": ""})
+}
+
+func TestHungJoinHoldsUpNoOtherPipeline(t *testing.T) {
+	s := newServer(t)
+	stuck, other := s.play(t, sharded()), s.play(t, sharded())
+	stuck.service.memory, other.service = share.NewBudget(12), stuck.service // what the one join takes
+	reached, release := stuck.faults.Block(faults.On(faults.Create, "part-00002"))
+	defer release()
+	stop := stuck.start()
+	<-reached
+	other.finish()
+	other.wantOutput(sharded().want)
+	release()
+	_ = stop() // it has given way, or is stopped
+	stuck.finish()
+	stuck.wantOutput(sharded().want)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -33,18 +34,21 @@ func (t *term) loadFormat(ctx context.Context) error {
 
 // join makes a file of any number of temp objects, and returns its size and
 // checksum. If the file stands already, it is only held against its parts.
-func (t *term) join(ctx context.Context, f *commit.PlannedFile, stands bool) (commit.Entry, error) {
+func (t *term) join(ctx context.Context, f *commit.PlannedFile, stands bool) (made commit.Entry, err error) {
 	size := f.Entry().Size
 	weight := int64(uploadBuffers) + t.inMemory
 	if size <= t.inMemory {
 		weight = 3 * size // a part, the joined file, and the format's own copy
 	}
-	weight = min(weight, joinMemory)
-	if err := t.memory.Acquire(ctx, weight); err != nil {
-		return commit.Entry{}, err
-	}
-	defer t.memory.Release(weight)
+	memory := t.memory.Share(commit.TempPrefix(t.p.Spec.Name, t.p.ID), share.Watched(t.store))
+	err = memory.Hold(ctx, min(weight, joinMemory), func(ctx context.Context, _ func(int64)) (err error) {
+		made, err = t.joinParts(ctx, f, size, stands)
+		return err
+	})
+	return made, err
+}
 
+func (t *term) joinParts(ctx context.Context, f *commit.PlannedFile, size int64, stands bool) (commit.Entry, error) {
 	sum := newDigest()
 	write := func(w io.Writer) error { return t.format.Join(io.MultiWriter(sum, w), t.parts(ctx, f.From)) }
 	var err error
@@ -81,7 +85,7 @@ func (t *term) join(ctx context.Context, f *commit.PlannedFile, stands bool) (co
 // would have made. To take any other for it would lose the parts' records.
 func (t *term) checkMade(ctx context.Context, want commit.Entry) error {
 	found, err := t.describe(ctx, want.Name)
-	if err == nil && found != want {
+	if err == nil && (found.Size != want.Size || found.SHA256 != want.SHA256) {
 		return t.takenSincePlan(want.Name)
 	}
 	return err

@@ -33,21 +33,25 @@ func (t *term) rename(ctx context.Context, commits []commit.PlannedCommit, resum
 	}
 	var copies []objstore.Copy
 	var jobs []job
+	var standing []commit.Entry
 	for _, c := range commits {
 		list := make([]commit.Entry, len(c.Files))
 		for i := range c.Files {
 			f := &c.Files[i]
 			list[i] = f.Entry()
-			switch size, stands := found[f.Name]; {
+			switch _, stands := found[f.Name]; {
 			case len(f.From) != 1:
 				jobs = append(jobs, job{f, &list[i], stands})
 			case !stands:
 				copies = append(copies, copyOf(f))
-			case size != list[i].Size:
-				return nil, t.takenSincePlan(f.Name)
+			default:
+				standing = append(standing, list[i])
 			}
 		}
 		entries = append(entries, list)
+	}
+	if err := each(ctx, len(standing), func(ctx context.Context, i int) error { return t.checkMade(ctx, standing[i]) }); err != nil {
+		return nil, err
 	}
 	if err := t.copyAll(ctx, copies); err != nil {
 		return nil, err

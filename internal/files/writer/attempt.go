@@ -3,10 +3,11 @@ package writer
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/gap"
 	"github.com/millrace/millrace/internal/pipeline/source"
@@ -38,10 +40,6 @@ type attempt struct {
 	format *format.Format
 	passed gap.Record
 	temps  []string // every name that a put may have used
-
-	mu       sync.Mutex
-	reserved int64 // of the Service's memory
-	needed   int64 // by the last files, which are all that is left to store
 }
 
 // write does a job. It returns nil once the bundle needs no further attempt.
@@ -53,9 +51,11 @@ func (r *run) write(ctx context.Context, job *streams.Job) error {
 	a := &attempt{run: r, bundle: bundle, id: strings.ToLower(rand.Text()[:attemptLength])}
 	start := time.Now()
 	written, late, err := a.prepare(ctx, job.Deliveries > 1)
-	if late || err != nil {
+	switch {
+	case errors.Is(err, share.ErrGaveWay): // the store would not answer a delete; the finalizer sweeps
+	case late || err != nil:
 		a.discard(ctx)
-	} else {
+	default:
 		err = a.announce(ctx, commit.Announce(bundle, job.Seq, a.id, written))
 	}
 	switch name := r.p.Spec.Name; {
@@ -105,14 +105,18 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 	if err != nil {
 		return nil, control.Haltf("this build cannot write the pipeline's files: %w", err)
 	}
-	if err := a.memory.Acquire(ctx, a.buffer); err != nil {
+	if err := a.store.Hold(ctx, a.buffer, func(ctx context.Context, keep func(int64)) error { return a.sort(ctx, s, keep) }); err != nil {
 		return nil, err
 	}
-	a.reserved = a.buffer
-	defer func() { a.memory.Release(a.reserved) }()
+	return s.results(), nil
+}
 
+// sort has a buffer's worth of memory. It keeps only what the last files need, so the
+// next bundle is read while this one is uploaded.
+func (a *attempt) sort(ctx context.Context, s *sorter, keep func(int64)) error {
+	a.store.Working(1)
 	var missed missed
-	err = a.read(ctx, a.bundle.Source, s.program, &missed, func(r *record.Record) error {
+	err := a.read(ctx, a.bundle.Source, s.program, &missed, func(r *record.Record) error {
 		switch err := s.add(r); {
 		case err != nil:
 			return err
@@ -120,33 +124,22 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 			return control.Haltf("bundle %d (%s) needs more than %d files, one for each destination, window and shard: "+
 				"create the pipeline again with fewer of those, or with a smaller --bundle-size", a.bundle.Number, a.bundle.Source, commit.MaxBundleFiles)
 		case s.memory > a.buffer:
+			a.store.Working(-1)
+			defer a.store.Working(1)
 			return a.storeAll(ctx, s.closeDownTo(a.buffer/2), func(int64) {})
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
+	if a.store.Working(-1); err != nil {
+		return err
 	}
-	a.need(s.memory)
+	var needed atomic.Int64
+	need := func(more int64) { keep(needed.Add(more)) }
+	need(s.memory)
 	if a.passed, err = a.pass(ctx, missed); err != nil {
-		return nil, err
+		return err
 	}
-	if err := a.storeAll(ctx, s.closeDownTo(0), a.need); err != nil {
-		return nil, err
-	}
-	return s.results(), nil
-}
-
-// need changes what the last files need, and gives the rest of the reservation
-// back. So the next bundle is read while this one is uploaded, and a slow store
-// holds up other pipelines no more than it must.
-func (a *attempt) need(more int64) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.needed += more; a.needed < a.reserved {
-		a.memory.Release(a.reserved - a.needed)
-		a.reserved = a.needed
-	}
+	return a.storeAll(ctx, s.closeDownTo(0), need)
 }
 
 // storeAll encodes and puts files in parallel, and tells grew how their memory changes.
@@ -184,6 +177,8 @@ func (a *attempt) storeAll(ctx context.Context, files []*file, grew func(int64))
 
 // seal waits for a core, so that many uploads do not mean many compressors.
 func (a *attempt) seal(ctx context.Context, f *file) error {
+	a.store.Working(1)
+	defer a.store.Working(-1)
 	if err := a.cores.Acquire(ctx, 1); err != nil {
 		return err
 	}

@@ -28,6 +28,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/objstore"
 )
@@ -59,7 +60,7 @@ var errFinished = errors.New("the files stage is done or deleted")
 type Service struct {
 	metrics *metrics
 	chunks  chunkPool
-	memory  *semaphore.Weighted // bytes of rows and of encoded files
+	memory  *share.Budget       // bytes of rows and of encoded files
 	cores   *semaphore.Weighted // files being encoded, each with a compressor
 	buffer  int64               // the part of memory that a bundle takes to start
 	lanes   int                 // bundles that one pipeline has in hand
@@ -71,7 +72,7 @@ func New(reg prometheus.Registerer) *Service {
 	bundles := min(max(cores, 2), bundlesAtOnce)
 	return &Service{
 		metrics: newMetrics(reg),
-		memory:  semaphore.NewWeighted(int64(bundles) * bundleBuffer),
+		memory:  share.NewBudget(int64(bundles) * bundleBuffer),
 		cores:   semaphore.NewWeighted(int64(cores)),
 		buffer:  bundleBuffer,
 		lanes:   bundles + 1, // one can be uploading, which takes little memory and no core
@@ -82,7 +83,7 @@ func New(reg prometheus.Registerer) *Service {
 type run struct {
 	*Service
 	p     *control.Pipeline
-	store objstore.Store
+	store *share.Share
 	wrote atomic.Bool // something has been sent to the store
 
 	mu     sync.Mutex
@@ -94,7 +95,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.S
 	if !p.Spec.HasFiles() || p.Spec.External {
 		return nil
 	}
-	r := &run{Service: s, p: p, store: store}
+	r := &run{Service: s, p: p, store: s.memory.Share(commit.TempPrefix(p.Spec.Name, p.ID), share.Watched(store))}
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return r.cut(running) })
 	g.Go(func() error { return r.serve(running, g) })
@@ -218,6 +219,7 @@ func (r *run) leave(ctx context.Context, cause error) bool {
 	}
 	if r.p.State().Gone() {
 		r.metrics.forget(r.p.Spec.Name)
+		r.memory.Forget(commit.TempPrefix(r.p.Spec.Name, r.p.ID))
 	}
 	return finished
 }

@@ -20,6 +20,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -346,5 +347,29 @@ func TestStuckStoreHoldsUpNoOtherPipeline(t *testing.T) {
 	other.start()
 	if got := other.lines(other.finish())[""]; !slices.Equal(got, all) {
 		t.Errorf("got %d records", len(got))
+	}
+}
+
+func TestHungStoreGivesUpFullBuffersAndGoesOnLater(t *testing.T) {
+	t.Parallel()
+	stuck, other := newRig(t, spec.Spec{Files: spec.Files{BundleSize: 1}}), newRig(t, spec.Spec{})
+	other.service = stuck.service
+	stuck.service.buffer, stuck.service.memory = 1, share.NewBudget(1) // each bundle is stored while it is still being read
+	reached, release := stuck.faults.Block(faults.On(faults.Put, commit.TempDir))
+	defer release()
+	all, _ := events(3, 1)
+	stuck.publish(1, all...)
+	_, stop := stuck.start()
+	<-reached
+	other.publish(3, all...)
+	other.start()
+	if got := other.lines(other.finish())[""]; !slices.Equal(got, all) {
+		t.Errorf("the other pipeline got %d records", len(got))
+	}
+	release()
+	stop()
+	stuck.start()
+	if got := stuck.lines(stuck.finish())[""]; !slices.Equal(got, all) {
+		t.Errorf("the pipeline that gave way got %d records", len(got))
 	}
 }

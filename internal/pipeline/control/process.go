@@ -34,6 +34,20 @@ type Process struct {
 	// Supports lists the requirements that its build meets.
 	Supports []spec.Requirement `json:"supports,omitempty"`
 	Troubles []Trouble          `json:"troubles,omitempty"`
+	// Stores are those that a role has lately waited for at least half of the time.
+	Stores []StoreWait `json:"stores,omitempty"`
+}
+
+// StoreWait is how much a role waits for a pipeline's target.
+type StoreWait struct {
+	Pipeline string `json:"pipeline"`
+	Role     string `json:"role"`
+	Target   string `json:"target"`
+	// Share is the part of the last seconds, up to 1, in which the role did nothing
+	// for the pipeline but wait for the store.
+	Share float64 `json:"share"`
+	// SilentSince is set while requests are under way and the store answers none.
+	SilentSince time.Time `json:"silent_since,omitzero"`
 }
 
 // Trouble is an error that a role keeps retrying.
