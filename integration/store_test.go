@@ -15,6 +15,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/testkit/miniotest"
 	"github.com/millrace/millrace/internal/testkit/storetest"
@@ -127,7 +128,11 @@ func testDocumentedPermissions(t *testing.T, server *miniotest.MinIO) {
 	_, err = target.Verify(ctx, reader)
 	wantStoreError(t, err, "")
 	wantStoreError(t, reader.Delete(ctx, []string{"final"}), "access is denied")
-	wantStoreError(t, target.Clear(ctx, finalizer), "")
+	joins, err := format.New(format.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantStoreError(t, target.Clear(ctx, finalizer, joins), "")
 	if _, err := target.ReadOwner(ctx, reader); !errors.Is(err, objstore.ErrNotFound) {
 		t.Errorf("after Clear: %v", err)
 	}

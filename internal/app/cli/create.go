@@ -56,7 +56,7 @@ func (a *app) create(ctx context.Context, s spec.Spec, makeBucket bool) (err err
 		return err
 	}
 	defer conn.Close()
-	p, err := run.Create(ctx, conn.Registry, s, t)
+	p, err := run.Create(ctx, conn.Registry, s, t, a.where())
 	if err != nil {
 		return err
 	}

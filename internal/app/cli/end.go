@@ -36,7 +36,11 @@ stream gets an error, and the stages commit all that they hold. It cannot be und
 		if err := p.End(ctx, *bundles); err != nil {
 			return err
 		}
-		_, err := fmt.Fprintf(a.stdout, "Pipeline %s has ended.\n", p.Spec.Name)
+		text := fmt.Sprintf("Pipeline %s has ended.\n", p.Spec.Name)
+		if !p.Spec.External {
+			text += fmt.Sprintf("It ended at source sequence %d.\n", p.State().Last)
+		}
+		_, err := fmt.Fprint(a.stdout, text)
 		return err
 	})
 	return cmd

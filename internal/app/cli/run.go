@@ -22,6 +22,7 @@ type running struct {
 	reading ingest.Options
 	http    *httpFlags
 	dryRun  bool
+	yes     bool
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -39,6 +40,7 @@ and after success it changes nothing.`,
 	r := &running{app: a}
 	cmd.Flags().BoolVar(&r.reading.Follow, "follow", false, "keep going until stopped, or until the pipeline is ended")
 	cmd.Flags().BoolVar(&r.job.Overwrite, "overwrite", false, "replace the pipeline, and what Millrace wrote in --to")
+	cmd.Flags().BoolVar(&r.yes, "yes", false, "let --overwrite delete a continuous pipeline's files without asking")
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "write nothing; show what was detected, and where the first records would go")
 	a.addJSONFlag(cmd)
 	r.http = addHTTPFlags(cmd)
@@ -53,6 +55,7 @@ and after success it changes nothing.`,
 			return err
 		}
 		r.job.Spec, r.job.Follow = given.spec, r.reading.Follow
+		r.job.Confirm, r.job.Where = func(deletion string) bool { return r.yes || a.ask(cmd.Context(), deletion) }, a.where()
 		return r.run(cmd.Context(), paths)
 	}
 	return cmd

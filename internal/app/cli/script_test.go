@@ -3,8 +3,10 @@ package cli_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rogpeppe/go-internal/testscript"
@@ -25,7 +27,7 @@ func TestMain(m *testing.M) {
 
 // TestScripts runs the commands as a user would. In a script, `nats` starts a
 // server and sets NATS_URL, `stream NAME SUBJECT` adds a stream to it, and
-// `pub SUBJECT BODY...` publishes and wants an ack.
+// `pub SUBJECT BODY...` publishes and wants an ack. `eventually GLOB` waits for a file.
 func TestScripts(t *testing.T) {
 	type key struct{}
 	client := func(ts *testscript.TestScript) *jetstream.JetStream { return ts.Value(key{}).(*jetstream.JetStream) }
@@ -43,6 +45,14 @@ func TestScripts(t *testing.T) {
 				server := natstest.Start(t)
 				*client(ts) = server.JetStream()
 				ts.Setenv("NATS_URL", server.URL())
+			},
+			"eventually": func(ts *testscript.TestScript, _ bool, args []string) {
+				for start := time.Now(); time.Since(start) < natstest.Deadline; time.Sleep(10 * time.Millisecond) {
+					if found, _ := filepath.Glob(ts.MkAbs(args[0])); len(found) > 0 {
+						return
+					}
+				}
+				ts.Fatalf("%s never came", args[0])
 			},
 			"stream": func(ts *testscript.TestScript, _ bool, args []string) {
 				_, err := (*client(ts)).CreateStream(t.Context(), jetstream.StreamConfig{Name: args[0], Subjects: args[1:]})

@@ -9,22 +9,27 @@ import (
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/objstore"
 )
 
 // Create stores a pipeline for the services to run, or returns the one that has
 // the same spec. The target is the open s.To, or nil without a files stage.
-func Create(ctx context.Context, registry *control.Registry, s spec.Spec, t *target.Target) (*control.Pipeline, error) {
-	draft := control.Draft{Spec: s}
+// Where is as in a Job.
+func Create(ctx context.Context, registry *control.Registry, s spec.Spec, t *target.Target, where string) (*control.Pipeline, error) {
+	draft := control.Draft{Spec: s, Named: true}
 	if t != nil {
+		if _, err := target.ReadOwner(ctx, t); errors.Is(err, objstore.ErrNotFound) {
+			if err := checkOutside(ctx, t); err != nil {
+				return nil, err
+			}
+		}
 		draft.Prepare = ClaimTarget(ctx, t, "")
 	}
 	p, err := registry.Create(ctx, draft)
-	if _, owned := errors.AsType[*target.OwnedError](err); owned {
-		return nil, spec.Errorf("%s: %w; choose another --to, or replace that output with `millrace run --overwrite`", s.To, err)
-	} else if _, exists := errors.AsType[*control.ExistsError](err); exists {
+	if _, exists := errors.AsType[*control.ExistsError](err); exists {
 		return nil, fmt.Errorf("%w; choose another name, or update or delete that one", err)
 	} else if err != nil {
-		return nil, err
+		return nil, adviseIfOwned(err, s.To, where)
 	}
 	return p, nil
 }
@@ -36,7 +41,11 @@ func ClaimTarget(ctx context.Context, t *target.Target, inputs string) func(*con
 		if err := t.Probe(ctx); err != nil {
 			return err
 		}
-		err := target.Claim(ctx, t, target.Owner{Pipeline: p.Spec.Name, ID: p.ID, Spec: p.Spec.Fingerprint(), Inputs: inputs})
+		state, err := p.State().Copy()
+		if err != nil {
+			return err
+		}
+		err = target.Claim(ctx, t, target.Owner{Pipeline: p.Spec.Name, ID: p.ID, Spec: p.Spec.Fingerprint(), Inputs: inputs, State: state})
 		_, owned := errors.AsType[*target.OwnedError](err)
 		if _, unreadable := errors.AsType[*commit.FormatError](err); err == nil || owned || unreadable {
 			return err

@@ -31,12 +31,18 @@ type Job struct {
 	Follow bool
 	// Overwrite replaces what an earlier, other job left.
 	Overwrite bool
+	// Confirm, if set, is asked before Overwrite deletes what may be the only copy
+	// of a continuous pipeline's records. It is told what that is.
+	Confirm func(deletion string) bool
+	// Where is the flags, each after a space, with which the commands that an error advises reach this NATS.
+	Where string
 
 	Inputs   *ingest.Inputs // nil without any
 	Target   *target.Target // nil without a files stage
 	Registry *control.Registry
 
 	named bool // the caller chose the pipeline's name
+	idle  bool // the work was finished before the job began
 }
 
 // Check names the pipeline, and finds the mistakes that show before any of the

@@ -23,11 +23,14 @@ type earlier struct {
 	holdsEvents bool
 	owner       *target.Owner
 	finished    bool // the target is
+	// writer is the pipeline that owns the target, under any name, if this NATS has it.
+	writer *control.Pipeline
 }
 
 // Resolve decides whether the run resumes, has finished already, or starts
 // afresh. A finished run has no pipeline if only its target is left.
 func (j *Job) Resolve(ctx context.Context) (p *control.Pipeline, finished bool, err error) {
+	defer func() { j.idle = finished }()
 	e, err := j.findEarlier(ctx)
 	if err != nil {
 		return nil, false, err
@@ -38,22 +41,30 @@ func (j *Job) Resolve(ctx context.Context) (p *control.Pipeline, finished bool, 
 	case j.LacksInput() && (e.pipeline == nil || e.pipeline.Spec.Batch):
 		return nil, false, ErrNoInput
 	case difference != "" && !j.Overwrite:
-		return nil, false, spec.Errorf("%s; give --overwrite to replace it, or choose another %s", difference, j.identity())
+		return nil, false, j.refuse(ctx, e, difference)
 	case difference != "":
 	case paired && !e.done && (e.pipeline.State().Halt == nil || !e.pipeline.Spec.Batch), paired && !j.Overwrite:
 		// With --overwrite too: the command that crashed or halted may have had it.
+		if err := j.checkMeant(ctx, e.pipeline); err != nil {
+			return nil, false, err
+		}
 		j.sayKept(ctx, e.pipeline)
 		return e.pipeline, e.done && (e.pipeline.Spec.Batch || j.Inputs == nil), nil
 	case j.Overwrite:
 	case e.finished && !j.Spec.HasKeyed() && (j.Spec.Batch || j.Inputs == nil):
 		return nil, true, nil
 	case e.owner != nil:
-		return nil, false, spec.Errorf("%s was written by pipeline %s, which this NATS does not have; give its --data-dir or --server, or --overwrite to start afresh", j.Spec.To, e.owner.Pipeline)
+		return nil, false, j.refuse(ctx, e, j.Spec.To+" holds the output of pipeline "+e.owner.Pipeline)
 	case e.pipeline != nil && (!e.pipeline.Spec.Batch || e.holdsEvents):
-		return nil, false, spec.Errorf("pipeline %s has lost its target %s; give --overwrite to start afresh, without the events that it holds", j.Spec.Name, j.Spec.To)
+		return nil, false, spec.Errorf("pipeline %s has lost its target %s; %s", j.Spec.Name, j.Spec.To, e.pipeline.LostTargetRemedy(j.Where))
 	}
 	if j.LacksInput() {
 		return nil, false, ErrNoInput
+	}
+	if j.Target != nil && e.owner == nil {
+		if err := checkOutside(ctx, j.Target); err != nil {
+			return nil, false, err
+		}
 	}
 	if err := j.remove(ctx, e); err != nil {
 		return nil, false, err
@@ -89,6 +100,9 @@ func (j *Job) findEarlier(ctx context.Context) (e earlier, err error) {
 		if e.owner != nil && !e.finished && j.difference(e) == "" {
 			e.pipeline, err = j.Registry.FinishCreate(ctx, j.Spec.Name, e.owner.ID)
 		}
+	}
+	if err == nil && e.owner != nil {
+		e.writer, err = writerOf(ctx, j.Registry, *e.owner)
 	}
 	return e, err
 }
@@ -132,13 +146,6 @@ func (j *Job) fingerprint() string {
 	return j.Inputs.Fingerprint()
 }
 
-func (j *Job) identity() string {
-	if j.Target != nil {
-		return "--to and --name"
-	}
-	return "--name"
-}
-
 func (j *Job) sayKept(ctx context.Context, p *control.Pipeline) {
 	for _, d := range spec.Diff(p.Spec, j.Spec) {
 		if spec.Tunable(d.Name) {
@@ -147,47 +154,8 @@ func (j *Job) sayKept(ctx context.Context, p *control.Pipeline) {
 	}
 }
 
-// remove deletes what the run replaces. A pipeline that goes on, and that the
-// command does not name together with its target, may hold someone's only copy.
-func (j *Job) remove(ctx context.Context, e earlier) error {
-	var doomed []*control.Pipeline
-	if e.pipeline != nil {
-		doomed = append(doomed, e.pipeline)
-	}
-	if e.owner != nil && e.owner.Pipeline != j.Spec.Name {
-		p, err := j.Registry.Get(ctx, e.owner.Pipeline)
-		if err == nil && p.ID == e.owner.ID {
-			doomed = append(doomed, p)
-		} else if err != nil && !errors.Is(err, control.ErrNotFound) {
-			return err
-		}
-	}
-	byChance := !j.named && j.Target == nil && j.Spec.Batch // the name is only that of the input
-	for _, p := range doomed {
-		if !p.Spec.Batch && (p.Spec.Name != j.Spec.Name || p.Spec.To != j.Spec.To || byChance) {
-			return spec.Errorf("--overwrite does not replace pipeline %[1]s, which is not this command's; run `millrace delete %[1]s` first", p.Spec.Name)
-		}
-	}
-	if e.owner != nil && j.Inputs != nil {
-		if path, err := j.Target.WouldClear(ctx, j.Inputs.Paths()); err != nil {
-			return err
-		} else if path != "" {
-			return spec.Errorf("the input %s is in the target, and --overwrite would delete it before it is read; choose another --to", path)
-		}
-	}
-	for _, p := range doomed {
-		if err := p.Delete(ctx); err != nil {
-			return err
-		}
-	}
-	if e.owner == nil {
-		return nil
-	}
-	return target.Clear(ctx, j.Target)
-}
-
 func (j *Job) create(ctx context.Context) (*control.Pipeline, error) {
-	draft := control.Draft{Spec: j.Spec, Inputs: j.fingerprint()}
+	draft := control.Draft{Spec: j.Spec, Inputs: j.fingerprint(), Named: j.named}
 	if j.Target != nil {
 		draft.Prepare = ClaimTarget(ctx, j.Target, draft.Inputs)
 	}
@@ -198,5 +166,6 @@ func (j *Job) create(ctx context.Context) (*control.Pipeline, error) {
 		}
 		draft.Columns = strings.Join(columns, ",")
 	}
-	return j.Registry.Create(ctx, draft)
+	p, err := j.Registry.Create(ctx, draft)
+	return p, adviseIfOwned(err, j.Spec.To, j.Where)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/gap"
@@ -26,6 +27,10 @@ type Summary struct {
 	Seconds   float64       `json:"seconds"`
 	Files     *FilesSummary `json:"files,omitempty"`
 	Keyed     *KeyedSummary `json:"keyed,omitempty"`
+	// UnreadFrom is the first message that the source got after the pipeline's end.
+	UnreadFrom uint64 `json:"unread_from,omitempty"`
+
+	unread error
 }
 
 // StageSummary is what either stage has made of its records.
@@ -44,6 +49,8 @@ type FilesSummary struct {
 	Files        int64  `json:"files"`
 	Bytes        int64  `json:"bytes"`
 	Destinations int    `json:"destinations"`
+
+	through uint64 // the last source sequence of the commits
 }
 
 // KeyedSummary is the keyed state, with its largest keys.
@@ -70,13 +77,20 @@ func (j *Job) Finish(ctx context.Context, p *control.Pipeline) (s Summary, err e
 		}
 	}
 	if j.Spec.HasKeyed() {
-		s.Keyed, err = summarizeKeyed(ctx, p)
+		if s.Keyed, err = summarizeKeyed(ctx, p); err != nil {
+			return s, err
+		}
 	}
-	return s, err
+	j.findUnread(ctx, p, &s)
+	return s, nil
 }
 
-// Err is the job's failure, if a stage could use no record.
+// Err is the job's failure, if a stage could use no record, or if it had
+// nothing to do while new messages wait.
 func (s Summary) Err() error {
+	if s.unread != nil {
+		return s.unread
+	}
 	if f := s.Files; f != nil && f.Records == 0 && f.DeadLetters > 0 {
 		return fmt.Errorf("no record reached the files: all %s are dead letters%s", humanize.Comma(f.DeadLetters), f.mainCause())
 	}
@@ -94,7 +108,7 @@ func summarizeFiles(ctx context.Context, p *control.Pipeline, t *target.Target) 
 	}
 	return &FilesSummary{
 		StageSummary{written.Records, max(written.DeadLetters, progress.DeadLetters), progress.Causes, gap.Record(written.Passed)},
-		t.Location.String(), written.Files, written.Bytes, written.Destinations,
+		t.Location.String(), written.Files, written.Bytes, written.Destinations, cmp.Or(written.Source, &commit.Range{}).Last,
 	}, err
 }
 

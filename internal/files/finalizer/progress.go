@@ -16,6 +16,7 @@ func (t *term) progress() control.Progress {
 		Leader: t.process, Through: s.Through, Waiting: t.waiting(s),
 		Records: s.Records, DeadLetters: s.DeadLetters, Causes: s.Causes,
 		Bundles: s.Bundles, Commits: t.commits, Files: t.committed.Files, Bytes: t.committed.Bytes, Passed: s.Passed,
+		Uncommitted: s.Uncommitted,
 	}
 	// An event time can be so early that JSON cannot hold it less the lateness.
 	if s.Watermark != nil && s.Watermark.Time().Year() > 0 {

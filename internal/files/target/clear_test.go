@@ -2,9 +2,11 @@ package target_test
 
 import (
 	"errors"
+	"reflect"
 	"testing"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/storetest"
@@ -17,7 +19,7 @@ func TestATargetHasOneOwner(t *testing.T) {
 	changed.Inputs = "other input"
 	wantOwner := func(want target.Owner) {
 		t.Helper()
-		if got, err := target.ReadOwner(ctx, o); err != nil || got != want {
+		if got, err := target.ReadOwner(ctx, o); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("the owner is %+v (%v), want %+v", got, err, want)
 		}
 	}
@@ -31,7 +33,7 @@ func TestATargetHasOneOwner(t *testing.T) {
 		if owned, ok := errors.AsType[*target.OwnedError](err); !ok || owned.Owner.ID != "id1" {
 			t.Errorf("got %v, want an OwnedError", err)
 		}
-		wantMessage(t, err, "--overwrite")
+		wantMessage(t, err, "another pipeline")
 	}
 
 	o.put(commit.OwnerKey, "{")
@@ -74,14 +76,14 @@ func TestClearGoesOnAfterAFaultAtAnyPoint(t *testing.T) {
 				}
 				before := len(storetest.Keys(t, o, ""))
 				in.At(n, mode)
-				err := target.Clear(t.Context(), in.Store(o))
+				err := target.Clear(t.Context(), in.Store(o), jsonLines(t))
 				if more = len(in.Fired()) > 0; more != (err != nil) {
 					t.Fatalf("after %v: %v", in.Fired(), err)
 				}
 				if left := len(storetest.Keys(t, o, "")); left < before && left > len(foreign) {
 					wantMessage(t, target.Claim(t.Context(), o, orders()), "was being cleared")
 				}
-				must(t, target.Clear(t.Context(), o))
+				must(t, target.Clear(t.Context(), o, jsonLines(t)))
 				storetest.WantKeys(t, o, "", foreign...)
 			}
 		}
@@ -93,15 +95,42 @@ func TestClearTouchesNothingThatItCannotAccountFor(t *testing.T) {
 		o := newOutput(t)
 		o.put(key, data)
 		before := storetest.Keys(t, o, "")
-		wantMessage(t, target.Clear(t.Context(), o), key)
+		wantMessage(t, target.Clear(t.Context(), o, jsonLines(t)), key)
 		storetest.WantKeys(t, o, "", before...)
 	}
 
 	store := emptyTarget(t)
 	storetest.Put(t, store, commit.Success, "")
-	must(t, target.Clear(t.Context(), store))
+	must(t, target.Clear(t.Context(), store, jsonLines(t)))
 	storetest.WantKeys(t, store, "", commit.Success)
 	if _, err := target.ReadOwner(t.Context(), store); !errors.Is(err, objstore.ErrNotFound) {
 		t.Errorf("got %v, want no owner", err)
 	}
+}
+
+func jsonLines(t *testing.T) *format.Format {
+	f, err := format.New(format.Config{})
+	must(t, err)
+	return f
+}
+
+func TestClearSparesAForeignFileUnderAPlannedName(t *testing.T) {
+	o := newOutput(t)
+	temp := func(name, data string) commit.File {
+		o.put(commit.TempDir+name, data)
+		return commit.File{Temp: commit.TempDir + name, Size: int64(len(data)), SHA256: commit.Checksum([]byte(data))}
+	}
+	a, b := temp("a", "1\n"), temp("b", "2\n")
+	var planned commit.PlannedCommit
+	for name, f := range map[string]struct {
+		from         []commit.File
+		ours, theirs string
+	}{"copy": {[]commit.File{a}, "1\n", "9\n"}, "join": {[]commit.File{a, b}, "1\n2\n", "2\n1\n"}, "empty": {nil, "", "9\n"}} {
+		o.put("our-"+name, f.ours)
+		o.put("their-"+name, f.theirs)
+		planned.Files = append(planned.Files, commit.PlannedFile{Name: "our-" + name, From: f.from}, commit.PlannedFile{Name: "their-" + name, From: f.from})
+	}
+	o.put(commit.PlanKey("id1", 3), string((&commit.Plan{V: commit.Version, Commits: []commit.PlannedCommit{planned}}).Encode()))
+	must(t, target.Clear(t.Context(), o, jsonLines(t)))
+	storetest.WantKeys(t, o, "", "their-copy", "their-empty", "their-join")
 }

@@ -91,6 +91,23 @@ func (l Location) resolve() (Location, error) {
 	return Location{Path: filepath.Join(resolved, rest)}, nil
 }
 
+// Parents returns the places that hold l, the nearest first, with no link left in them.
+func (l Location) Parents() (parents []Location, err error) {
+	if l, err = l.resolve(); err != nil {
+		return nil, err
+	}
+	for {
+		above := l
+		if above.Path = filepath.Dir(l.Path); l.Bucket != "" {
+			above.Path = l.Path[:max(0, strings.LastIndexByte(l.Path, '/'))]
+		}
+		if above == l {
+			return parents, nil
+		}
+		parents, l = append(parents, above), above
+	}
+}
+
 // ErrNotAllowed means that a target lies outside every place of an AllowList.
 var ErrNotAllowed = errors.New("the target is not allowed")
 

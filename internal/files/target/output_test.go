@@ -78,6 +78,7 @@ func (o *output) rewrite(n int, change func(*commit.Manifest)) {
 func (o *output) interrupt() {
 	o.remove(commit.Success, commit.ManifestKey(2), commit.SuccessKey(path.Dir(dataName(2))))
 	o.put(commit.TempDir+"orders/id1/a", "{}\n{}\n")
-	plan := commit.Plan{V: commit.Version, Commits: []commit.PlannedCommit{{Header: o.manifests[2].Header, Files: []commit.PlannedFile{{Name: dataName(2)}}}}}
+	from := []commit.File{{Temp: commit.TempDir + "orders/id1/a", SHA256: o.manifests[2].Files[0].SHA256}}
+	plan := commit.Plan{V: commit.Version, Commits: []commit.PlannedCommit{{Header: o.manifests[2].Header, Files: []commit.PlannedFile{{Name: dataName(2), From: from}}}}}
 	o.put(commit.PlanKey("id1", 2), string(plan.Encode()))
 }

@@ -22,6 +22,8 @@ type Owner struct {
 	// Spec and Inputs are opaque fingerprints, by which `run` knows the same command again.
 	Spec   string `json:"spec,omitempty"`
 	Inputs string `json:"inputs,omitempty"`
+	// State is a copy of the pipeline's state from when it took the target. The first release wrote none.
+	State json.RawMessage `json:"state,omitempty"`
 	// Clearing says that Clear has begun: the files are no longer whole, and only
 	// another Clear can go on.
 	Clearing bool `json:"clearing,omitempty"`
@@ -33,7 +35,7 @@ type ownerFile struct {
 }
 
 func (o Owner) encode() []byte {
-	data, _ := json.Marshal(ownerFile{ownerVersion, o}) // strings and a boolean cannot fail
+	data, _ := json.Marshal(ownerFile{ownerVersion, o}) // State is JSON, and the rest cannot fail
 	return append(data, '\n')
 }
 
@@ -62,7 +64,7 @@ func (e *OwnedError) Error() string {
 	if e.Owner.Clearing {
 		return "the target was being cleared, and that was interrupted; finish it with --overwrite"
 	}
-	return fmt.Sprintf("the target holds the output of another pipeline (%s, ID %s); choose another --to, or replace that output with --overwrite",
+	return fmt.Sprintf("the target holds the output of another pipeline (%s, ID %s)",
 		e.Owner.Pipeline, e.Owner.ID)
 }
 

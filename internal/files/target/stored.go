@@ -86,21 +86,26 @@ func checkManifest(key string, m *commit.Manifest) error {
 
 func entries(m *commit.Manifest) []commit.Entry { return slices.Concat(m.Files, m.DeadLetters) }
 
-// plannedNames yields the final names of each stored plan. A name may hold a file
-// of a commit that has no manifest yet.
-func plannedNames(ctx context.Context, store objstore.Store) iter.Seq2[[]string, error] {
-	return readEach(ctx, store, commit.PlanDir, func(ctx context.Context, store objstore.Store, key string) ([]string, error) {
-		data, err := objstore.ReadAll(ctx, store, key)
+// plans yields the stored plans. A planned name may hold a file of a commit that
+// has no manifest yet.
+func plans(ctx context.Context, store objstore.Store) iter.Seq2[*commit.Plan, error] {
+	return readEach(ctx, store, commit.PlanDir, func(ctx context.Context, store objstore.Store, key string) (*commit.Plan, error) {
+		plan, err := readPlan(ctx, store, key)
 		if errors.Is(err, objstore.ErrNotFound) {
-			return nil, nil // a running finalizer drops old plans, whose manifests stand
+			return &commit.Plan{}, nil // a running finalizer drops old plans, whose manifests stand
 		}
-		if err != nil {
-			return nil, err
-		}
-		plan, err := commit.DecodePlan(data)
-		if err != nil {
-			return nil, &objstore.Error{Op: "read", Key: key, Err: err}
-		}
-		return plan.Names(), nil
+		return plan, err
 	})
+}
+
+func readPlan(ctx context.Context, store objstore.Store, key string) (*commit.Plan, error) {
+	data, err := objstore.ReadAll(ctx, store, key)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := commit.DecodePlan(data)
+	if err != nil {
+		return nil, &objstore.Error{Op: "read", Key: key, Err: err}
+	}
+	return plan, nil
 }

@@ -34,6 +34,7 @@ type Target struct {
 	objstore.Store
 	Location Location
 	bucket   *s3.Store // nil for a directory
+	config   Config
 }
 
 // Open opens a directory or s3://bucket/prefix. It writes nothing and sends no
@@ -47,7 +48,7 @@ func Open(url string, config Config) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Target{Location: location}
+	t := &Target{Location: location, config: config}
 	if resolved.Bucket == "" {
 		t.Store, err = dir.Open(resolved.Path, dir.Options{NoSync: config.NoSync})
 	} else {
@@ -59,6 +60,9 @@ func Open(url string, config Config) (*Target, error) {
 	}
 	return t, nil
 }
+
+// Beside opens another place with the target's own settings.
+func (t *Target) Beside(l Location) (*Target, error) { return Open(l.String(), t.config) }
 
 // Close drops the target's idle connections.
 func (t *Target) Close() error {

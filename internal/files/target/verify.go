@@ -127,11 +127,11 @@ func (v *verifier) readOwner(ctx context.Context) (err error) {
 }
 
 func (v *verifier) readPlans(ctx context.Context) error {
-	for names, err := range plannedNames(ctx, v.store) {
+	for plan, err := range plans(ctx, v.store) {
 		if err := v.unlessFormat(commit.PlanDir, err); err != nil {
 			return err
 		}
-		for _, name := range names {
+		for _, name := range cmp.Or(plan, &commit.Plan{}).Names() {
 			if _, stands := v.found[name]; stands {
 				v.found[name] = true
 			}

@@ -24,6 +24,8 @@ type Draft struct {
 	Columns string
 	// Inputs is the fingerprint of run's input files.
 	Inputs string
+	// Named says that the name was given, and is not a run's default.
+	Named bool
 	// Prepare, if set, is called with the pipeline before any service can see
 	// it. If it fails, the pipeline is not made.
 	Prepare func(*Pipeline) error
@@ -57,7 +59,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	}
 	fresh := State{
 		ID: strings.ToLower(rand.Text()[:12]), Spec: d.Spec, Revision: 1, Created: time.Now().UTC(),
-		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs,
+		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs, Named: d.Named,
 	}
 	if fresh.Columns == "" {
 		fresh.Columns = d.Columns

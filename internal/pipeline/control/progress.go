@@ -40,6 +40,8 @@ type Progress struct {
 	Bytes     int64      `json:"bytes,omitempty"` // committed
 	Watermark time.Time  `json:"watermark,omitzero"`
 	Passed    gap.Record `json:"passed,omitzero"`
+	// Uncommitted is the number of records in temp objects that wait for a commit.
+	Uncommitted int64 `json:"uncommitted,omitempty"`
 
 	// The keyed stage.
 	Keys       int64    `json:"keys,omitempty"`

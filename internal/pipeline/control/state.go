@@ -73,6 +73,8 @@ type State struct {
 	// Inputs is the fingerprint of the files with which run made the pipeline.
 	Inputs string `json:"inputs,omitempty"`
 	Halt   *Halt  `json:"halt,omitempty"`
+	// Named says that the pipeline's name was given, and is not a run's default.
+	Named bool `json:"named,omitempty"`
 
 	// unreadable is why the stored state could not be decoded.
 	unreadable error
