@@ -20,6 +20,7 @@ import (
 // which none can be read, and numbers that can be read in two ways. Lesser
 // doubts go into Notes.
 func (in *Inputs) Check(ctx context.Context, s spec.Spec) error {
+	in.checkHeader(s)
 	needed, wanted, err := fieldsOf(s)
 	if err != nil {
 		return err

@@ -200,29 +200,35 @@ func (f *file) inspect(ctx context.Context, use func(*input.Reader) error) error
 
 // first returns up to n of the first records, as a stage will see them.
 func (f *file) first(ctx context.Context, n int, styles map[string]record.Style) (records []record.Record, err error) {
-	err = f.inspect(ctx, func(r *input.Reader) error {
+	err = f.messages(ctx, n, sampleBytes, styles, func(m *record.Message) { records = slices.AppendSeq(records, record.Split(m)) })
+	return records, err
+}
+
+// messages visits the messages that would hold the first n records, or about their first size bytes.
+func (f *file) messages(ctx context.Context, n, size int, styles map[string]record.Style, visit func(*record.Message)) error {
+	return f.inspect(ctx, func(r *input.Reader) error {
 		pack := record.Pack{Input: f.name, Text: r.Info().Format == input.Text, Styles: styles}
 		flush := func() {
-			records = slices.AppendSeq(records, record.Split(&record.Message{Time: time.Now().UTC(), Header: pack.Header(), Data: bytes.Clone(pack.Bytes())}))
+			visit(&record.Message{Time: time.Now().UTC(), Header: pack.Header(), Data: bytes.Clone(pack.Bytes())})
 			pack.Reset()
 		}
 		defer flush()
-		for size := 0; n > 0 && size < sampleBytes; n-- {
+		for ; n > 0 && size > 0; n-- {
 			rec, err := r.Next()
 			if err != nil {
 				return ignoreEOF(err)
 			}
-			if size += len(rec.Data); rec.Rejected == "" {
-				pack.Add(rec.Data, rec.Line)
-				continue
+			if rec.Rejected != "" || pack.Full(packBytes) {
+				flush()
 			}
-			flush()
-			rejected := &record.Message{Header: record.RejectedHeader(f.name, rec.Line, rec.Rejected), Data: bytes.Clone(rec.Data)}
-			records = slices.AppendSeq(records, record.Split(rejected))
+			if size -= len(rec.Data); rec.Rejected == "" {
+				pack.Add(rec.Data, rec.Line)
+			} else {
+				visit(&record.Message{Header: record.RejectedHeader(f.name, rec.Line, rec.Rejected), Data: bytes.Clone(rec.Data)})
+			}
 		}
 		return nil
 	})
-	return records, err
 }
 
 func (f *file) guessed1252(info input.Info) bool {

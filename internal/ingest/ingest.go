@@ -175,23 +175,6 @@ func (in *Inputs) Text() bool {
 	return len(in.files) > 0 && !slices.ContainsFunc(in.files, func(f *file) bool { return f.info.Format != input.Text })
 }
 
-// Columns returns the names in the CSV headers, each once and in order, or nil
-// unless all inputs are CSV.
-func (in *Inputs) Columns() (columns []string) {
-	seen := map[string]bool{}
-	for _, f := range in.files {
-		if f.info.Format != input.CSV {
-			return nil
-		}
-		for _, name := range f.info.Columns {
-			if !seen[name] {
-				seen[name], columns = true, append(columns, name)
-			}
-		}
-	}
-	return columns
-}
-
 // Sample returns the first records, as a stage will see them.
 func (in *Inputs) Sample() []record.Record { return slices.Clone(in.sample) }
 

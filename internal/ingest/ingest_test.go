@@ -120,8 +120,9 @@ func TestAnInputIsKnownByItsContent(t *testing.T) {
 	if diff := cmp.Diff([]string{"copy.csv.gz has the same content as a.csv: its records are added once"}, in.Notes()); diff != "" {
 		t.Error(diff)
 	}
-	if in.Size() != 16 || len(in.Sample()) != 2 || !cmp.Equal(in.Columns(), []string{"x", "y", "z"}) {
-		t.Errorf("got size %d, %d records and columns %q", in.Size(), len(in.Sample()), in.Columns())
+	columns, err := in.Columns(t.Context(), spec.Spec{Files: spec.Files{Format: "csv"}})
+	if in.Size() != 16 || len(in.Sample()) != 2 || columns != "x:string,y:string,z:string" || err != nil {
+		t.Errorf("got size %d, %d records and columns %q, %v", in.Size(), len(in.Sample()), columns, err)
 	}
 	if in.Fingerprint() != open(t, ingest.Options{}, "b.csv", "copy.csv.gz").Fingerprint() {
 		t.Error("names or order change the fingerprint")

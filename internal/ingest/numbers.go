@@ -16,7 +16,7 @@ import (
 // numberFields are the fields that a pipeline reads as numbers.
 type numberFields struct {
 	names    []string // sorted
-	anyField bool     // a handler may ask for others
+	anyField bool     // a handler, or --infer-types, may ask for others
 }
 
 func numbersOf(s spec.Spec) (numberFields, error) {
@@ -37,12 +37,12 @@ func numbersOf(s spec.Spec) (numberFields, error) {
 		}
 		for _, c := range columns {
 			if c.Type == format.Int || c.Type == format.Float || c.Type == format.Decimal {
-				fields = append(fields, c.Name)
+				fields = append(fields, strings.TrimPrefix(c.Path(), "field:"))
 			}
 		}
 	}
 	slices.Sort(fields)
-	return numberFields{names: slices.Compact(fields), anyField: s.Handler != ""}, nil
+	return numberFields{names: slices.Compact(fields), anyField: s.Handler != "" || s.InferTypes}, nil
 }
 
 // otherFields is the key, among a pack's styles, of the fields that have none.

@@ -90,7 +90,7 @@ func newPreviewer(s spec.Spec) (p *previewer, err error) {
 		return nil, err
 	}
 	if s.HasFiles() {
-		f, err := format.New(format.Config{Format: s.Format, Columns: s.Columns})
+		f, err := format.New(s.FormatConfig(s.Columns))
 		if err != nil {
 			return nil, err
 		}

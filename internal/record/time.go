@@ -21,7 +21,7 @@ type TimeParser struct {
 // and unix_ns, or in strftime style. The zone, for times that name none, is
 // empty for UTC, an IANA name or an offset.
 func NewTimeParser(format, zone string) (*TimeParser, error) {
-	location, err := loadZone(zone)
+	location, err := LoadZone("timezone", zone)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,8 @@ func NewTimeParser(format, zone string) (*TimeParser, error) {
 	return p, nil
 }
 
-func loadZone(name string) (*time.Location, error) {
+// LoadZone returns the zone that a flag names: UTC for none, an IANA name or an offset.
+func LoadZone(flag, name string) (*time.Location, error) {
 	if name == "" {
 		return time.UTC, nil
 	}
@@ -53,7 +54,7 @@ func loadZone(name string) (*time.Location, error) {
 	}
 	location, err := time.LoadLocation(name)
 	if err != nil || name == "Local" || name == "localtime" {
-		return nil, fmt.Errorf("--timezone %q is not a known zone; use a name such as Europe/Paris or an offset such as +02:00", name)
+		return nil, fmt.Errorf("--%s %q is not a known zone; use a name such as Europe/Paris or an offset such as +02:00", flag, name)
 	}
 	return location, nil
 }

@@ -116,6 +116,22 @@ func members(b []byte, yield func([]byte, Value) bool) {
 	}
 }
 
+// Elements yields the elements of a valid JSON array.
+func Elements(array []byte) iter.Seq[Value] {
+	return func(yield func(Value) bool) {
+		var p parser
+		i := p.space(array, 0)
+		for before := byte('['); at(array, i) == before; before = ',' {
+			i = p.space(array, i+1)
+			end := p.value(array, i, maxNesting, nil)
+			if end < 0 || !yield(valueOf(array[i:end:end])) {
+				return
+			}
+			i = p.space(array, end)
+		}
+	}
+}
+
 // appendUnescaped takes the inside of a valid JSON string. Half a surrogate
 // pair becomes U+FFFD, as in encoding/json.
 func appendUnescaped(dst, text []byte) []byte {

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/rs/zerolog"
 
-	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -159,12 +157,11 @@ func (j *Job) create(ctx context.Context) (*control.Pipeline, error) {
 	if j.Target != nil {
 		draft.Prepare = ClaimTarget(ctx, j.Target, draft.Inputs)
 	}
-	if j.Inputs != nil && format.HasColumns(j.Spec.Format) {
-		var columns []string
-		for _, name := range j.Inputs.Columns() {
-			columns = append(columns, format.Column{Name: name, Type: format.String}.String())
+	if j.Inputs != nil {
+		var err error
+		if draft.Columns, err = j.Inputs.Columns(ctx, j.Spec); err != nil {
+			return nil, err
 		}
-		draft.Columns = strings.Join(columns, ",")
 	}
 	p, err := j.Registry.Create(ctx, draft)
 	return p, adviseIfOwned(err, j.Spec.To, j.Where)

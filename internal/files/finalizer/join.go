@@ -28,7 +28,7 @@ func (t *term) loadFormat(ctx context.Context) error {
 		return fmt.Errorf("reading the columns: %w", err)
 	}
 	s := &t.p.Spec
-	t.format, err = format.New(format.Config{Format: s.Format, Compression: s.Compression, Columns: state.Columns, KeepFormulas: s.KeepFormulas})
+	t.format, err = format.New(s.FormatConfig(state.Columns))
 	return err
 }
 

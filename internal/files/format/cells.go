@@ -2,60 +2,70 @@ package format
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
 	"strconv"
 	"time"
 
+	"github.com/millrace/millrace/internal/files/format/columnar"
 	"github.com/millrace/millrace/internal/record"
 )
 
-// appendCSV appends v as a cell of column i.
-func (e *Encoder) appendCSV(dst []byte, i int, v record.Value) ([]byte, error) {
+// appendCSV appends v as a cell.
+func (e *Encoder) appendCSV(dst []byte, s *slot, v record.Value) ([]byte, error) {
 	if v.Absent() {
 		return dst, nil
 	}
-	switch c := &e.format.columns[i]; c.Type {
+	switch s.Type {
 	case Int, Decimal:
-		n, err := e.exact(i, v)
-		return n.append(dst, c.Scale), err
+		n, err := e.exact(s, v)
+		return n.append(dst, s.Scale), err
 	case Float:
-		text, _, err := e.float(i, v)
+		text, _, err := e.float(s, v)
 		return append(dst, text...), err
 	case Bool:
 		b, err := boolean(v)
 		return strconv.AppendBool(dst, b), err
 	case Timestamp:
-		t, err := e.time(i, v)
+		t, err := e.time(s, v)
 		return t.AppendFormat(dst, time.RFC3339Nano), err
+	case Date:
+		t, err := e.date(s, v)
+		return t.AppendFormat(dst, time.DateOnly), err
+	case List, Map, Struct:
+		partial := e.partial // The cell has all of it.
+		if _, err := e.appendNested(dst, s, v); err != nil {
+			return dst, err
+		}
+		e.partial = partial
+		fallthrough
 	case JSON:
 		return appendCSVText(dst, e.oneLine(v), false), nil
 	default:
 		text := e.string(v)
-		return appendCSVText(dst, text, !e.format.keepFormulas && isFormula(text)), nil
+		return appendCSVText(dst, text, e.format.guards(text)), nil
 	}
 }
 
-// appendParquet appends v as a cell of column i.
-func (e *Encoder) appendParquet(dst []byte, i int, v record.Value) ([]byte, error) {
+// appendParquet appends v as a cell.
+func (e *Encoder) appendParquet(dst []byte, s *slot, v record.Value) ([]byte, error) {
 	if v.Absent() {
-		return append(dst, 0), nil
+		return append(dst, columnar.Absent), nil
 	}
-	switch c := &e.format.columns[i]; c.Type {
+	switch s.Type {
 	case Int, Decimal:
-		n, err := e.exact(i, v)
+		n, err := e.exact(s, v)
 		hi, lo := n.signed()
-		if c.Type == Decimal && c.Precision <= int32Digits {
+		if s.Type == Decimal && s.Precision <= int32Digits {
 			return binary.LittleEndian.AppendUint32(append(dst, 4+1), uint32(lo)), err
 		}
-		if c.Precision <= int64Digits {
+		if s.Precision <= int64Digits {
 			return append64(dst, lo), err
 		}
 		return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(append(dst, 16+1), hi), lo), err
 	case Float:
-		_, f, err := e.float(i, v)
+		_, f, err := e.float(s, v)
 		return append64(dst, math.Float64bits(f)), err
 	case Bool:
 		b, err := boolean(v)
@@ -64,12 +74,17 @@ func (e *Encoder) appendParquet(dst []byte, i int, v record.Value) ([]byte, erro
 		}
 		return append(dst, 1+1, 0), err
 	case Timestamp:
-		t, err := e.time(i, v)
+		t, err := e.time(s, v)
 		return append64(dst, uint64(t.UnixMicro())), err
+	case Date:
+		t, err := e.date(s, v)
+		return binary.LittleEndian.AppendUint32(append(dst, 4+1), uint32(t.Unix()/(24*60*60))), err
+	case List, Map, Struct:
+		return e.appendNested(dst, s, v)
 	case JSON:
-		return appendCell(dst, e.oneLine(v)), nil
+		return columnar.AppendCell(dst, e.oneLine(v)), nil
 	default:
-		return appendCell(dst, e.string(v)), nil
+		return columnar.AppendCell(dst, e.string(v)), nil
 	}
 }
 
@@ -101,36 +116,37 @@ func (e *Encoder) oneLine(v record.Value) []byte {
 }
 
 // number returns a number's text, or that of a string which spells one.
-func (e *Encoder) number(i int, v record.Value) ([]byte, error) {
+func (e *Encoder) number(s *slot, v record.Value) ([]byte, error) {
 	if v.Kind == record.Number {
 		return v.Raw, nil
 	}
-	name, _ := record.MemberName(e.format.columns[i].Name)
+	if e.format.keepCodes && isCode(bytes.TrimSpace(v.Text(nil))) {
+		return nil, fmt.Errorf("%s would lose its spelling as a number", v.Excerpt())
+	}
 	var err error
-	e.cell, err = v.AppendNumber(e.cell[:0], e.scanner.Style(name))
+	e.cell, err = v.AppendNumber(e.cell[:0], e.scanner.Style(s.style))
 	return e.cell, err
 }
 
-func (e *Encoder) exact(i int, v record.Value) (fixed, error) {
-	text, err := e.number(i, v)
+func (e *Encoder) exact(s *slot, v record.Value) (fixed, error) {
+	text, err := e.number(s, v)
 	if err != nil {
 		return fixed{}, err
 	}
-	c := &e.format.columns[i]
-	if c.Type == Int {
+	if s.Type == Int {
 		if n, ok := parseInt(text); ok {
 			return n, nil
 		}
 		return fixed{}, fmt.Errorf("%s is not a whole number in range", v.Excerpt())
 	}
-	if n, ok := parseFixed(text, c.Precision, c.Scale); ok {
+	if n, ok := parseFixed(text, s.Precision, s.Scale); ok {
 		return n, nil
 	}
-	return fixed{}, fmt.Errorf("%s has too many digits for `%s`", v.Excerpt(), c.typeName())
+	return fixed{}, fmt.Errorf("%s has too many digits for `%s`", v.Excerpt(), s.typeName())
 }
 
-func (e *Encoder) float(i int, v record.Value) ([]byte, float64, error) {
-	text, err := e.number(i, v)
+func (e *Encoder) float(s *slot, v record.Value) ([]byte, float64, error) {
+	text, err := e.number(s, v)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -141,16 +157,16 @@ func (e *Encoder) float(i int, v record.Value) ([]byte, float64, error) {
 	return text, f, nil
 }
 
-func (e *Encoder) time(i int, v record.Value) (time.Time, error) {
-	var first error
-	for _, parser := range e.times[i] {
-		t, err := parser.Parse(v)
-		if err == nil {
-			return t, nil
-		}
-		first = cmp.Or(first, err)
+func (e *Encoder) time(s *slot, v record.Value) (time.Time, error) {
+	return e.times.parse(v, s.eventTime)
+}
+
+func (e *Encoder) date(s *slot, v record.Value) (time.Time, error) {
+	t, err := e.time(s, v)
+	if err == nil && e.format.keepCodes && !e.times.isMidnight(t) {
+		err = fmt.Errorf("%s would lose its time of day", v.Excerpt())
 	}
-	return time.Time{}, first
+	return e.times.day(t), err
 }
 
 func boolean(v record.Value) (bool, error) {

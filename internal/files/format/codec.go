@@ -18,6 +18,8 @@ const (
 	None = "none"
 	Gzip = "gzip"
 	Zstd = "zstd"
+	// Snappy is for Parquet alone.
+	Snappy = "snappy"
 )
 
 const (
@@ -46,8 +48,10 @@ func newCodec(name string) (*codec, error) {
 		return &codec{name: name, pages: &pagegzip.Codec{Level: gzip.BestSpeed}}, nil
 	case Zstd:
 		return &codec{name: name, pages: &pagezstd.Codec{Level: zstd.SpeedFastest}}, nil
+	case Snappy:
+		return &codec{name: name, pages: &parquet.Snappy}, nil
 	}
-	return nil, fmt.Errorf("unknown compression %q: use none, gzip or zstd", name)
+	return nil, fmt.Errorf("unknown compression %q: use none, gzip, zstd or snappy", name)
 }
 
 // compress starts one gzip member or zstd frame, which Close ends.

@@ -127,7 +127,7 @@ func TestFixedAgreesWithBigRat(t *testing.T) {
 }
 
 func FuzzParseColumns(f *testing.F) {
-	for _, seed := range []string{"a:int, b", `"a,\"b":decimal( 9, 2 )`, "header:X:string", "f(x:int,y)", `"`, "_extra:json"} {
+	for _, seed := range []string{"a:int, b", `"a,\"b":decimal( 9, 2 )`, "header:X:string", "f(x:int,y)", `"`, "_extra:json", `a:struct<"b>":list<date> as c,d:map<string,int>> as e`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, list string) {

@@ -12,13 +12,13 @@ import (
 )
 
 // maxHeader bounds the search for the end of a header in a file of another program.
-const maxHeader = maxColumns << 10
+const maxHeader = MaxColumns << 10
 
-func csvHeader(columns []Column, keepFormulas bool) []byte {
+func (f *Format) csvHeader() []byte {
 	var header []byte
-	for _, c := range columns {
+	for _, c := range f.columns {
 		name := []byte(c.Name)
-		header = append(appendCSVText(header, name, !keepFormulas && isFormula(name)), ',')
+		header = append(appendCSVText(header, name, f.guards(name)), ',')
 	}
 	return append(header, ExtraColumn+"\n"...)
 }
@@ -55,15 +55,17 @@ func needsQuotes(text []byte) bool {
 	return false
 }
 
-// isFormula reports whether a spreadsheet could run text.
-func isFormula(text []byte) bool {
+// guards reports whether text must be kept from a spreadsheet, which could run it.
+func (f *Format) guards(text []byte) bool {
 	text = bytes.TrimLeft(text, " ")
-	if len(text) == 0 {
+	if len(text) == 0 || f.keepFormulas {
 		return false
 	}
 	switch text[0] {
-	case '=', '+', '@', '\t', '\r', '\n':
+	case '=', '@', '\t', '\r', '\n':
 		return true
+	case '+':
+		return f.version < Version2 || !isMagnitude(text[1:])
 	case '-':
 		return !isMagnitude(text[1:])
 	}

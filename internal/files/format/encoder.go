@@ -4,28 +4,56 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/millrace/millrace/internal/files/format/columnar"
 	"github.com/millrace/millrace/internal/record"
 )
-
-// Times says how to read timestamp columns: --time, --time-format and --timezone.
-type Times struct{ Field, Format, Zone string }
 
 // Encoder turns records into rows. It is not safe for concurrent use.
 type Encoder struct {
 	format  *Format
 	scanner *record.Scanner
+	times   timeReader
+	slots   []slot
+	members map[string]*slot // the top-level fields that have a column
 
-	members map[string]bool // the top-level fields that have a column
-	flat    []bool          // by column: only a top-level field can fill it
-	times   [][]*record.TimeParser
+	rowValues int  // in the lists and maps of the current row
+	partial   bool // the current column has no place for a member of its value
 
 	text, cell, extra []byte // scratch
+}
+
+// slot is a column, or a field below one, with what an Encoder needs to fill it.
+type slot struct {
+	Column
+	style     string // the name by which a pack gives the style of its numbers
+	eventTime bool   // --time-format describes it
+	flat      bool   // only a top-level field can fill it
+	partial   bool   // it holds only a part of its field in the current row
+	source    int    // in a struct, the place of its value
+
+	below   []slot
+	leaves  int
+	index   map[string]int // the source of each member of a struct
+	values  []record.Value
+	entries []entry
+}
+
+func newSlot(c Column, style string) slot {
+	s := slot{Column: c, style: style, leaves: countLeaves(c.Fields), index: map[string]int{}, values: make([]record.Value, len(c.Fields))}
+	for i, field := range c.Fields {
+		if _, shared := s.index[field.Path()]; !shared {
+			s.index[field.Path()] = i
+		}
+		s.below = append(s.below, newSlot(field, style))
+		s.below[i].source = s.index[field.Path()]
+	}
+	return s
 }
 
 // Fields returns the paths that an Encoder reads.
 func (f *Format) Fields() (paths []string) {
 	for _, c := range f.columns {
-		paths = append(paths, c.Name)
+		paths = append(paths, c.Path())
 	}
 	if len(paths) > 0 {
 		paths = append(paths, "ce:specversion") // for extraFields
@@ -36,29 +64,18 @@ func (f *Format) Fields() (paths []string) {
 // NewEncoder returns an Encoder of the scanner's current record. The scanner's
 // first paths must be [Format.Fields].
 func (f *Format) NewEncoder(times Times, scanner *record.Scanner) (*Encoder, error) {
-	e := &Encoder{format: f, scanner: scanner, members: map[string]bool{}}
-	given, err := record.NewTimeParser(times.Format, times.Zone)
-	if err != nil {
-		return nil, err
-	}
-	usual, err := record.NewTimeParser("", times.Zone)
-	if err != nil {
-		return nil, err
-	}
-	for _, c := range f.columns {
-		name, ok := record.MemberName(c.Name)
-		if ok {
-			e.members[name] = true
-		}
-		e.flat = append(e.flat, ok && name == c.Name && !strings.Contains(name, "."))
-		// --time-format describes the --time field, so for another column it comes second.
-		if times.Field == "" || times.Field == c.Name {
-			e.times = append(e.times, []*record.TimeParser{given, usual})
-		} else {
-			e.times = append(e.times, []*record.TimeParser{usual, given})
+	reader, err := newTimeReader(times)
+	e := &Encoder{format: f, scanner: scanner, times: reader, slots: make([]slot, len(f.columns)), members: map[string]*slot{}}
+	for i, c := range f.columns {
+		name, ok := record.MemberName(c.Path())
+		s := &e.slots[i]
+		*s = newSlot(c, name)
+		s.eventTime = times.Field == "" || times.Field == c.Path()
+		if ok && e.members[name] == nil {
+			e.members[name], s.flat = s, name == c.Path() && !strings.Contains(name, ".")
 		}
 	}
-	return e, nil
+	return e, err
 }
 
 // Append appends the current record's row. An error names the field that does
@@ -72,21 +89,21 @@ func (e *Encoder) Append(dst []byte) ([]byte, error) {
 	}
 	row, csv := dst, e.format.name == CSV
 	covered := len("{") // how long the record is, if it is compact and the columns hold all of it
-	for i := range e.format.columns {
-		v := e.scanner.Value(i)
-		if e.flat[i] && v.Kind != record.Missing {
-			covered += len(e.format.columns[i].Name) + len(`"":,`) + len(v.Raw)
-		}
+	e.rowValues = 0
+	for i := range e.slots {
+		s, v := &e.slots[i], e.scanner.Value(i)
 		var err error
-		if csv {
-			row, err = e.appendCSV(row, i, v)
+		if e.partial = false; csv {
+			row, err = e.appendCSV(row, s, v)
 			row = append(row, ',')
 		} else {
-			row, err = e.appendParquet(row, i, v)
+			row, err = e.appendParquet(row, s, v)
 		}
 		if err != nil {
-			c := e.format.columns[i]
-			return dst, fmt.Errorf("field `%s` does not fit its %s column: %w", c.Name, c.Type, err)
+			return dst, fmt.Errorf("field `%s` does not fit its %s column: %w", s.Path(), s.Type, err)
+		}
+		if s.partial = e.partial; s.flat && !s.partial && v.Kind != record.Missing {
+			covered += len(s.style) + len(`"":,`) + len(v.Raw)
 		}
 	}
 	switch extra := e.extraFields(covered); {
@@ -95,13 +112,13 @@ func (e *Encoder) Append(dst []byte) ([]byte, error) {
 	case csv:
 		return append(appendCSVText(row, extra, false), '\n'), nil
 	case extra == nil:
-		return append(row, 0), nil
+		return append(row, columnar.Absent), nil
 	default:
-		return appendCell(row, extra), nil
+		return columnar.AppendCell(row, extra), nil
 	}
 }
 
-// extraFields returns the members that have no column as an object, or nil.
+// extraFields returns the members that no column holds whole as an object, or nil.
 func (e *Encoder) extraFields(covered int) []byte {
 	doc := e.scanner.JSON()
 	if len(e.format.columns) == 0 {
@@ -114,7 +131,7 @@ func (e *Encoder) extraFields(covered int) []byte {
 	}
 	extra, before := e.extra[:0], byte('{')
 	for name, v := range record.Members(doc) {
-		if !e.members[string(name)] {
+		if s := e.members[string(name)]; s == nil || s.partial {
 			extra = append(append(record.AppendString(append(extra, before), name), ':'), v.Raw...)
 			before = ','
 		}

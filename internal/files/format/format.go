@@ -17,6 +17,7 @@ import (
 	"io"
 
 	"github.com/parquet-go/parquet-go"
+	footer "github.com/parquet-go/parquet-go/format"
 )
 
 // The names of the formats.
@@ -30,6 +31,10 @@ const (
 // CompressorMemory is about what a file that has been begun and not closed holds.
 const CompressorMemory = 3 << 19
 
+// Version2 is the version of CSV and Parquet that new pipelines write. Version 1
+// keeps its bytes for the pipelines that were made with it.
+const Version2 = 2
+
 // Config says what files look like. The zero value is uncompressed JSON Lines.
 type Config struct {
 	Format      string
@@ -39,6 +44,14 @@ type Config struct {
 	Columns string
 	// KeepFormulas leaves CSV cells that a spreadsheet would run as they are.
 	KeepFormulas bool
+	// Schema stands in for Columns, once those have changed and their IDs no longer follow from them.
+	Schema *Schema
+	// Version is below Version2 for version 1.
+	Version int
+	// Table keeps Parquet to what the readers of Iceberg tables take.
+	Table bool
+	// KeepCodes refuses a string that would lose its spelling in a column whose type was guessed.
+	KeepCodes bool
 }
 
 // Format writes and joins the files of one Config. It is safe for concurrent use.
@@ -47,14 +60,18 @@ type Format struct {
 	codec        *codec
 	columns      []Column
 	keepFormulas bool
-	header       []byte          // CSV
-	schema       *parquet.Schema // Parquet
+	keepCodes    bool
+	version      int
+	table        bool
+	header       []byte                 // CSV
+	schema       *parquet.Schema        // Parquet of version 1
+	elements     []footer.SchemaElement // and of version 2
 	empty        []byte
 }
 
 // New checks c and returns its Format.
 func New(c Config) (*Format, error) {
-	f := &Format{name: cmp.Or(c.Format, JSONL), keepFormulas: c.KeepFormulas}
+	f := &Format{name: cmp.Or(c.Format, JSONL), keepFormulas: c.KeepFormulas, keepCodes: c.KeepCodes, version: c.Version, table: c.Table}
 	var err error
 	if f.codec, err = newCodec(c.Compression); err != nil {
 		return nil, err
@@ -62,15 +79,29 @@ func New(c Config) (*Format, error) {
 	if f.columns, err = ParseColumns(c.Columns); err != nil {
 		return nil, err
 	}
+	schema := NewSchema(f.columns)
+	if c.Schema != nil {
+		schema, f.columns = *c.Schema, c.Schema.Listed()
+	}
+	if c.Table || NeedVersion2(f.columns) {
+		f.version = Version2
+	}
+	if c.Compression == Snappy && f.name != Parquet {
+		return nil, errors.New("--compression snappy is for --format parquet: other files take gzip or zstd")
+	}
 	switch f.name {
 	case JSONL, Text:
 		if c.Columns != "" {
 			return nil, errors.New("--columns needs --format csv or --format parquet")
 		}
 	case CSV:
-		f.header = csvHeader(f.columns, f.keepFormulas)
+		f.header = f.csvHeader()
 	case Parquet:
-		f.schema = parquetSchema(f.columns)
+		if f.version < Version2 {
+			f.schema = parquetSchema(f.columns)
+		} else {
+			f.elements = parquetElements(schema, c.Table)
+		}
 	default:
 		return nil, fmt.Errorf("unknown format %q: use jsonl, text, csv or parquet", c.Format)
 	}

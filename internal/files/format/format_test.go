@@ -120,6 +120,10 @@ func eachFormat(t *testing.T, test func(*testing.T, Config)) {
 				c.Columns = "n:int,s:string,even:bool"
 			}
 			t.Run(name+"-"+compression, func(t *testing.T) { test(t, c) })
+			if name == Parquet {
+				c.Version, c.Compression = Version2, strings.Replace(compression, Gzip, Snappy, 1)
+				t.Run("parquet2-"+c.Compression, func(t *testing.T) { test(t, c) })
+			}
 		}
 	}
 }
@@ -250,7 +254,7 @@ func TestBadConfig(t *testing.T) {
 		"unknown format":      {Format: "avro"},
 		"unknown compression": {Compression: "lz4"},
 		"needs --format":      {Columns: "a"},
-		"unknown type":        {Format: CSV, Columns: "a:date"},
+		"unknown type":        {Format: CSV, Columns: "a:day"},
 		"needs a name":        {Format: CSV, Columns: "a,,b"},
 		"one column":          {Format: CSV, Columns: "a,A"},
 		"leave it out":        {Format: CSV, Columns: "_extra:int"},

@@ -2,28 +2,19 @@ package format
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"iter"
-	"math"
-	"slices"
+	"reflect"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
+	footer "github.com/parquet-go/parquet-go/format"
+
+	"github.com/millrace/millrace/internal/files/format/columnar"
 )
 
-// rowGroupBytes is the size at which a joined Parquet file starts a new row group.
-const rowGroupBytes = 8 << 20
-
-// A Parquet row waits for its file as one cell per column: a uvarint that is 0
-// for null and else the length plus 1, then the value's plain encoding.
-
 const (
-	// batchRows is how many rows are turned into columns at a time.
-	batchRows = 256
-	// pageBudget is shared by the columns' open pages, within minPage and maxPage.
-	pageBudget       = 4 << 20
-	minPage, maxPage = 1 << 10, 256 << 10
 	// smallRowGroup is the size under which a join merges a row group with its
 	// neighbours. A larger one is copied as it stands.
 	smallRowGroup = 1 << 20
@@ -31,24 +22,56 @@ const (
 	int32Digits, int64Digits = 9, 18
 )
 
-// orderedGroup keeps the user's order of columns, which parquet.Group would sort.
-type orderedGroup struct {
-	parquet.Group
-	fields []parquet.Field
-}
-
-func (g orderedGroup) Fields() []parquet.Field { return g.fields }
-
-func parquetSchema(columns []Column) *parquet.Schema {
-	g := orderedGroup{Group: parquet.Group{}}
-	for _, c := range append(slices.Clip(columns), Column{Name: ExtraColumn, Type: JSON}) {
-		node := parquet.Optional(parquetNode(c))
-		g.Group[c.Name] = node
-		g.fields = append(g.fields, parquet.Group{c.Name: node}.Fields()...)
+// parquetElements returns the schema as a footer has it.
+func parquetElements(s Schema, table bool) []footer.SchemaElement {
+	elements := []footer.SchemaElement{{Name: "record", NumChildren: thrift.New(int32(len(s.Columns)))}}
+	var add func(c Column, repetition footer.FieldRepetitionType)
+	add = func(c Column, repetition footer.FieldRepetitionType) {
+		if table && c.Type == JSON {
+			c.Type = String
+		}
+		e := footer.SchemaElement{Name: c.Name, FieldID: int32(c.ID), RepetitionType: thrift.New(repetition)}
+		annotate(&e, c)
+		elements = append(elements, e)
+		if turn, ok := map[Type]string{List: "list", Map: "key_value"}[c.Type]; ok {
+			elements[len(elements)-1].NumChildren.Set(1)
+			elements = append(elements, footer.SchemaElement{Name: turn, RepetitionType: thrift.New(footer.Repeated), NumChildren: e.NumChildren})
+		}
+		for i, field := range c.Fields {
+			if c.Type == Map && i == 0 {
+				add(field, footer.Required)
+			} else {
+				add(field, footer.Optional)
+			}
+		}
 	}
-	return parquet.NewSchema("record", g)
+	for _, c := range s.Columns {
+		add(c, footer.Optional)
+	}
+	return elements
 }
 
+// annotate gives an element the types of c's node.
+func annotate(e *footer.SchemaElement, c Column) {
+	t := parquetNode(c).Type()
+	if physical := t.PhysicalType(); physical == nil {
+		e.NumChildren.Set(int32(len(c.Fields)))
+	} else if e.Type.Set(*physical); *physical == footer.FixedLenByteArray {
+		e.TypeLength.Set(int32(t.Length()))
+	}
+	if logical := t.LogicalType(); logical != nil {
+		e.LogicalType = *logical
+	}
+	if converted := t.ConvertedType(); converted != nil {
+		e.ConvertedType.Set(*converted)
+	}
+	if c.Type == Decimal {
+		e.Precision.Set(int32(c.Precision))
+		e.Scale.Set(int32(c.Scale))
+	}
+}
+
+// parquetNode returns a node that has c's type, whatever is below it.
 func parquetNode(c Column) parquet.Node {
 	switch c.Type {
 	case Int:
@@ -59,8 +82,16 @@ func parquetNode(c Column) parquet.Node {
 		return parquet.Leaf(parquet.BooleanType)
 	case Timestamp:
 		return parquet.Timestamp(parquet.Microsecond)
+	case Date:
+		return parquet.Date()
 	case JSON:
 		return parquet.JSON()
+	case List:
+		return parquet.List(nil)
+	case Map:
+		return parquet.Map(parquet.String(), nil)
+	case Struct:
+		return parquet.Group{}
 	case Decimal:
 		if c.Precision <= int32Digits {
 			return parquet.Decimal(c.Scale, c.Precision, parquet.Int32Type)
@@ -73,111 +104,48 @@ func parquetNode(c Column) parquet.Node {
 	return parquet.String()
 }
 
-// parquetWriter takes columns and row groups, never Go values, so its row type is of no account.
-type parquetWriter = parquet.GenericWriter[any]
-
-// newParquetWriter keeps to plain encoding and version 1 pages, which every
-// reader knows. Long values make long bounds, but parquet.SkipPageBounds is no
-// cure: it writes empty bounds to the page index, and readers skip pages by those.
-func (f *Format) newParquetWriter(w io.Writer, schema *parquet.Schema) *parquetWriter {
-	page := pageBudget / max(len(schema.Columns()), 1)
-	return parquet.NewGenericWriter[any](w, schema,
-		parquet.Compression(f.codec.pages),
-		parquet.DefaultEncoding(&parquet.Plain),
-		parquet.DataPageVersion(1),
-		parquet.DataPageStatistics(false),
-		parquet.PageBufferSize(min(max(page, minPage), maxPage)),
-		parquet.WriteBufferSize(0),
-		parquet.CreatedBy("millrace", "1.0.0", "1"),
-	)
+// newColumnar leaves deltas out of a table's files, since Iceberg's reader for Spark long refused them.
+func (f *Format) newColumnar(w io.Writer, schema []footer.SchemaElement) *columnar.Writer {
+	return columnar.NewWriter(w, schema, columnar.Options{Codec: f.codec.pages, Delta: !f.table})
 }
 
 func (f *Format) writeParquet(w io.Writer, blocks [][]byte) error {
-	fields := f.schema.Fields()
-	pw := f.newParquetWriter(w, f.schema)
-	kinds := make([]parquet.Kind, len(fields))
-	batch := make([][]parquet.Value, len(fields))
-	for i, field := range fields {
-		kinds[i] = field.Type().Kind()
+	if f.version < Version2 {
+		return f.writeParquet1(w, blocks)
 	}
+	file := f.newColumnar(w, f.elements)
 	for _, block := range blocks {
-		for len(block) > 0 {
-			for rows := 0; rows < batchRows && len(block) > 0; rows++ {
-				for i, kind := range kinds {
-					var cell []byte
-					cell, block = cutCell(block)
-					batch[i] = append(batch[i], cellValue(kind, cell))
-				}
-			}
-			for i, column := range pw.ColumnWriters() {
-				if _, err := column.WriteRowValues(batch[i]); err != nil {
-					return fmt.Errorf("write column %q: %w", fields[i].Name(), err)
-				}
-				batch[i] = batch[i][:0]
-			}
+		if err := file.WriteRows(block); err != nil {
+			return err
 		}
 	}
-	return pw.Close()
+	return file.Close()
 }
 
-func appendCell(dst, cell []byte) []byte {
-	return append(binary.AppendUvarint(dst, uint64(len(cell))+1), cell...)
-}
-
-// cutCell returns the first cell, which is nil for null, and what follows it.
-func cutCell(block []byte) (cell, rest []byte) {
-	length, n := binary.Uvarint(block)
-	if length == 0 {
-		return nil, block[n:]
-	}
-	end := n + int(length) - 1
-	return block[n:end], block[end:]
-}
-
-// cellValue is parquet.Kind.Value for an optional column, without its checks and copies.
-func cellValue(kind parquet.Kind, cell []byte) parquet.Value {
-	if cell == nil {
-		return parquet.NullValue()
-	}
-	switch kind {
-	case parquet.Int32:
-		return parquet.Int32Value(int32(binary.LittleEndian.Uint32(cell))).Level(0, 1, 0)
-	case parquet.Int64:
-		return parquet.Int64Value(int64(binary.LittleEndian.Uint64(cell))).Level(0, 1, 0)
-	case parquet.Double:
-		return parquet.DoubleValue(math.Float64frombits(binary.LittleEndian.Uint64(cell))).Level(0, 1, 0)
-	case parquet.Boolean:
-		return parquet.BooleanValue(cell[0] != 0).Level(0, 1, 0)
-	case parquet.FixedLenByteArray:
-		return parquet.FixedLenByteArrayValue(cell).Level(0, 1, 0)
-	default:
-		return parquet.ByteArrayValue(cell).Level(0, 1, 0)
-	}
-}
-
-// joinParquet takes its schema from the first part, which another program may have written.
+// joinParquet takes its schema from the first part.
 func (f *Format) joinParquet(w io.Writer, parts iter.Seq2[Part, error]) error {
+	if f.version < Version2 {
+		return f.joinParquet1(w, parts)
+	}
 	var (
-		pw     *parquetWriter
-		merged int64 // uncompressed bytes in the open row group
+		joined *columnar.Writer
+		schema []footer.SchemaElement
 	)
 	err := eachPart(parts, func(part Part) error {
-		file, err := openParquet(part)
+		file, err := openParquet(&part)
 		if err != nil {
 			return err
 		}
-		if pw == nil {
-			pw = f.newParquetWriter(w, file.Schema())
-		} else if !parquet.EqualNodes(pw.Schema(), file.Schema()) {
+		if own := []footer.SchemaElement(file.Metadata().Schema); joined == nil {
+			joined, schema = f.newColumnar(w, own), own
+		} else if !reflect.DeepEqual(own, schema) {
 			return fmt.Errorf("%w: its schema is not the first file's", ErrMismatch)
 		}
-		for i, group := range file.RowGroups() {
-			size := file.Metadata().RowGroups[i].TotalByteSize
-			if size >= smallRowGroup {
-				merged = 0
-				_, err = pw.WriteRowGroup(group)
-			} else if merged, err = merged+size, mergeRows(pw, group); err == nil && merged >= rowGroupBytes {
-				merged, err = 0, pw.Flush()
+		for i, group := range file.Metadata().RowGroups {
+			if group.TotalByteSize >= smallRowGroup {
+				err = joined.CopyGroup(part, group)
+			} else {
+				err = joined.MergeGroup(file.RowGroups()[i])
 			}
 			if err != nil {
 				return err
@@ -188,28 +156,22 @@ func (f *Format) joinParquet(w io.Writer, parts iter.Seq2[Part, error]) error {
 	if err != nil {
 		return err
 	}
-	if pw == nil {
+	if joined == nil {
 		_, err = w.Write(f.empty)
 		return err
 	}
-	return pw.Close()
+	return joined.Close()
 }
 
-func mergeRows(pw *parquetWriter, group parquet.RowGroup) error {
-	rows := group.Rows()
-	defer rows.Close()
-	_, err := parquet.CopyRows(pw, rows)
-	return err
-}
-
-// openParquet reads a small part in one request, not one for each column.
-func openParquet(part Part) (*parquet.File, error) {
+// openParquet reads a small part in one request, not one for each column, and leaves it in memory.
+func openParquet(part *Part) (*parquet.File, error) {
 	if part.Size > 4*readSize {
-		return parquet.OpenFile(part, part.Size, parquet.SkipBloomFilters(true), parquet.ReadBufferSize(64<<10))
+		return parquet.OpenFile(*part, part.Size, parquet.SkipBloomFilters(true), parquet.ReadBufferSize(64<<10))
 	}
 	data := make([]byte, part.Size)
 	if _, err := io.ReadFull(part.reader(), data); err != nil {
 		return nil, err
 	}
-	return parquet.OpenFile(bytes.NewReader(data), part.Size, parquet.SkipBloomFilters(true))
+	part.ReaderAt = bytes.NewReader(data)
+	return parquet.OpenFile(part.ReaderAt, part.Size, parquet.SkipBloomFilters(true))
 }

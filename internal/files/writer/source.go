@@ -55,7 +55,7 @@ func (r *run) formatFor(ctx context.Context, source commit.Range) (*format.Forma
 		return r.format, nil
 	}
 	s := &r.p.Spec
-	config := format.Config{Format: s.Format, Compression: s.Compression, KeepFormulas: s.KeepFormulas}
+	config := s.FormatConfig("")
 	var err error
 	if format.HasColumns(s.Format) {
 		if config.Columns = r.p.State().Columns; config.Columns == "" {
@@ -81,7 +81,10 @@ func (r *run) infer(ctx context.Context, source commit.Range) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var inference format.Inference
+	inference, err := r.p.Spec.Inference(p.Fields())
+	if err != nil {
+		return "", err
+	}
 	err = r.read(ctx, source, p, &missed{}, func(rec *record.Record) error {
 		if p.Read(rec) == nil {
 			inference.Add(p.Fields().JSON())

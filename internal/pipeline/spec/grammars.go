@@ -2,7 +2,6 @@ package spec
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/millrace/millrace/internal/files/format"
@@ -37,14 +36,6 @@ func (s *Spec) checkGrammars() error {
 func (s *Spec) checkFiles() error {
 	if _, err := naming.ParseDestination(s.Destination); err != nil {
 		return err
-	}
-	if s.Columns != "" {
-		if !format.HasColumns(s.Format) {
-			return errors.New("--columns needs --format csv or --format parquet")
-		}
-		if _, err := format.ParseColumns(s.Columns); err != nil {
-			return err
-		}
 	}
 	s.Suffix = cmp.Or(s.Suffix, format.Suffix(s.Format, s.Compression))
 	name, err := naming.ParseFileName(s.Prefix, s.ShardTemplate, s.Suffix, s.Windowed())

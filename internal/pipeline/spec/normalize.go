@@ -94,9 +94,7 @@ func (s *Spec) normalizeFiles() error {
 	if !s.HasFiles() {
 		return nil
 	}
-	err := errors.Join(
-		choose("format", &s.Format, "jsonl", "text", "csv", "parquet"),
-		choose("compression", &s.Compression, "none", "gzip", "zstd"))
+	err := s.normalizeFormat()
 	switch {
 	case err != nil:
 		return err

@@ -15,11 +15,15 @@ const (
 	Barriers Requirement = "barriers"
 	// Gaps is required once a gap has been accepted: it must be recorded where it is passed.
 	Gaps Requirement = "gaps"
+	// Parquet2 and CSV2 are version 2 of those files, and of the columns that they may have.
+	Parquet2 Requirement = "parquet-2"
+	CSV2     Requirement = "csv-2"
 )
 
 var features = []Requirement{
 	Barriers,
 	Gaps,
+	Parquet2, CSV2,
 }
 
 // Supported lists, in order, the requirements that this build meets.

@@ -62,8 +62,10 @@ type Files struct {
 	FileSize       Size          `json:"file-size,omitempty" change:"tunable" help:"merge small files up to about this size (default: off)"`
 	SkipIfEmpty    bool          `json:"skip-if-empty,omitempty" change:"revisable" help:"an empty write makes no data file"`
 	Format         string        `json:"format,omitempty" change:"revisable" help:"jsonl, text, csv or parquet (default jsonl)"`
-	Compression    string        `json:"compression,omitempty" change:"revisable" help:"none, gzip or zstd (default none)"`
+	Compression    string        `json:"compression,omitempty" change:"revisable" help:"none, gzip, zstd or, for parquet, snappy (default: snappy for parquet, else none)"`
 	Columns        string        `json:"columns,omitempty" change:"revisable" list:"comma" help:"columns of csv or parquet, as name:type,... (default: inferred from the first records)"`
+	Nested         bool          `json:"nested,omitempty" change:"revisable" help:"infer struct, list and map columns for objects and arrays, in place of json"`
+	InferTypes     bool          `json:"infer-types,omitempty" change:"revisable" help:"infer numbers, booleans, dates and times from strings, such as the cells of a CSV input"`
 	KeepFormulas   bool          `json:"keep-formulas,omitempty" change:"revisable" help:"do not guard CSV cells that a spreadsheet would run as formulas"`
 	BundleSize     Size          `json:"bundle-size,omitempty" change:"tunable" help:"source bytes in a bundle (default 32MiB)"`
 	BundleInterval time.Duration `json:"bundle-interval,omitempty" change:"tunable" needs:"window" help:"longest wait before a windowed bundle is cut (default: a quarter of the window, at most 10s)"`

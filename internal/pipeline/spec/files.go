@@ -1,0 +1,67 @@
+package spec
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/record"
+)
+
+// fileVersions names the requirement under which each format is written in format.Version2.
+var fileVersions = map[string]Requirement{format.Parquet: Parquet2, format.CSV: CSV2}
+
+// normalizeFormat settles the format, its version and its compression.
+func (s *Spec) normalizeFormat() error {
+	if err := choose("format", &s.Format, format.JSONL, format.Text, format.CSV, format.Parquet); err != nil {
+		return err
+	}
+	parquet := s.Format == format.Parquet
+	// What an external writer brings is joined as it always was.
+	if version, ok := fileVersions[s.Format]; ok && !s.External && s.adopt(version) && parquet {
+		s.Compression = cmp.Or(strings.TrimSpace(s.Compression), format.Snappy)
+	}
+	if err := choose("compression", &s.Compression, format.None, format.Gzip, format.Zstd, format.Snappy); err != nil {
+		return err
+	}
+	columns, err := format.ParseColumns(s.Columns)
+	switch {
+	case s.Columns != "" && !format.HasColumns(s.Format):
+		return errors.New("--columns needs --format csv or --format parquet")
+	case err != nil:
+		return err
+	case s.Compression == format.Snappy && (!parquet || s.External):
+		return errors.New("--compression snappy is for the Parquet that Millrace writes: other files take gzip or zstd")
+	case (s.Nested || s.InferTypes) && (!parquet || s.External):
+		return errors.New("--nested and --infer-types choose the types of Parquet columns: add --format parquet")
+	case s.Compression == format.Snappy || s.Nested || s.InferTypes || format.NeedVersion2(columns):
+		s.Require(fileVersions[s.Format])
+	}
+	return nil
+}
+
+func (s *Spec) fileVersion() int {
+	if s.Has(fileVersions[s.Format]) {
+		return format.Version2
+	}
+	return 1
+}
+
+// FormatConfig describes the pipeline's files, given the columns that stand.
+func (s *Spec) FormatConfig(columns string) format.Config {
+	return format.Config{
+		Format: s.Format, Compression: s.Compression, Columns: columns, KeepFormulas: s.KeepFormulas,
+		Version: s.fileVersion(), KeepCodes: s.InferTypes && s.Columns == "",
+	}
+}
+
+// Inference returns one that goes by the pipeline's settings. The records that it
+// is given are the current ones of the scanner.
+func (s *Spec) Inference(scanner *record.Scanner) (in *format.Inference, err error) {
+	in = &format.Inference{Version: s.fileVersion(), Nested: s.Nested}
+	if s.InferTypes {
+		in.Cells, err = format.NewCells(format.Times{Field: s.Time, Format: s.TimeFormat, Zone: s.Timezone}, scanner.Style)
+	}
+	return in, err
+}
