@@ -40,6 +40,32 @@ groups:
           summary: The {{ $labels.stage }} stage of {{ $labels.pipeline }} has new dead letters.
           description: Run `millrace dead-letters {{ $labels.pipeline }}` for the records and the reasons.
 
+      - alert: MillraceRejecting
+        expr: max by (pipeline, stage) (millrace_stage_rejecting) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Every record of the {{ $labels.stage }} stage of {{ $labels.pipeline }} is a dead letter.
+          description: Run `millrace status {{ $labels.pipeline }}` for the causes.
+
+      - alert: MillraceHeadroomLow
+        expr: min by (pipeline, stage) (millrace_stage_headroom_ratio) < 0.25
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The source of {{ $labels.pipeline }} is about to remove messages that its {{ $labels.stage }} stage has not read.
+          description: Raise the stream's limits, and run `millrace status {{ $labels.pipeline }}` to see what holds the stage up.
+
+      - alert: MillraceGap
+        expr: max by (pipeline, stage) (increase(millrace_stage_gap_messages_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The {{ $labels.stage }} stage of {{ $labels.pipeline }} has gone past messages that were removed unread.
+          description: Run `millrace status {{ $labels.pipeline }}` for their sequences.
+
       - alert: MillraceUnreadable
         expr: max by (pipeline) (millrace_pipeline_readable) == 0
         for: 5m

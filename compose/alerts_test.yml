@@ -14,6 +14,9 @@ tests:
       - { series: 'millrace_stage_behind{pipeline="p",stage="files"}', values: 0x30 }
       - { series: 'millrace_stage_blocked{pipeline="p",stage="files"}', values: 0x28 1 1 }
       - { series: 'millrace_stage_dead_letters_total{pipeline="p",stage="files"}', values: 7x30 }
+      - { series: 'millrace_stage_rejecting{pipeline="p",stage="files"}', values: 0x28 1 1 }
+      - { series: 'millrace_stage_headroom_ratio{pipeline="p",stage="files"}', values: 0.5x30 }
+      - { series: 'millrace_stage_gap_messages_total{pipeline="p",stage="files"}', values: 7x30 }
       # Behind, but catching up.
       - { series: 'millrace_stage_lag_seconds{pipeline="p",stage="keyed"}', values: 3000-60x30 }
       - { series: 'millrace_stage_behind{pipeline="p",stage="keyed"}', values: 1x30 }
@@ -31,6 +34,9 @@ tests:
       - { series: 'millrace_stage_behind{pipeline="p",stage="keyed"}', values: 1x30 }
       - { series: 'millrace_stage_blocked{pipeline="p",stage="files"}', values: 1x30 }
       - { series: 'millrace_stage_dead_letters_total{pipeline="p",stage="files"}', values: 0x25 1x4 }
+      - { series: 'millrace_stage_rejecting{pipeline="p",stage="files"}', values: 1x30 }
+      - { series: 'millrace_stage_headroom_ratio{pipeline="p",stage="files"}', values: 0.1x30 }
+      - { series: 'millrace_stage_gap_messages_total{pipeline="p",stage="files"}', values: 0x25 9x4 }
     promql_expr_test:
       - expr: count by (alertname, pipeline, stage) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -40,6 +46,9 @@ tests:
           - { labels: '{alertname="MillraceLagGrowing",pipeline="p",stage="keyed"}', value: 1 }
           - { labels: '{alertname="MillraceBlocked",pipeline="p",stage="files"}', value: 1 }
           - { labels: '{alertname="MillraceDeadLetters",pipeline="p",stage="files"}', value: 1 }
+          - { labels: '{alertname="MillraceRejecting",pipeline="p",stage="files"}', value: 1 }
+          - { labels: '{alertname="MillraceHeadroomLow",pipeline="p",stage="files"}', value: 1 }
+          - { labels: '{alertname="MillraceGap",pipeline="p",stage="files"}', value: 1 }
 
   - name: no process reaches NATS
     interval: 1m

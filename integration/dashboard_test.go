@@ -116,12 +116,12 @@ func TestDashboardAndStatusOfRealPipelines(t *testing.T) {
 	}
 
 	w.await(w.url+"/view.json?pipeline=orders", `"commits":\[`, `"stage":"files"`, `"stage":"keyed".*"stage":"keyed"`,
-		`"id":"[^"]+","groups":\[\d.*"id":"[^"]+","groups":\[\d`, `"unowned":\[\]`, `{"name":"strays","health":"halted"}`)
+		`"id":"[^"]+","groups":\[\d.*"id":"[^"]+","groups":\[\d`, `"unowned":\[\]`, `{"name":"strays","health":"halted"`)
 	dom := w.browse("/?pipeline=orders", "Recent commits", "8 groups", "invalid JSON", hostileText+`\u202e\x1b[2J`, "files · sequence 3", "keyed · sequence 2")
 	if cells, lines := strings.Count(dom, `data-tip="Group `), strings.Count(dom, `class="line" d="M`); cells != 16 || lines != 4 {
 		t.Errorf("the page has %d key groups and %d charts, want 16 and 4", cells, lines)
 	}
-	w.browse("/?pipeline=strays", "Halted", "<b id=planted>", "millrace update strays")
+	w.browse("/?pipeline=strays", "Halted", "<b id=planted>", "Remedy: mend the publisher, and set the strays aside with millrace update strays --on-misaligned dead-letter")
 	w.browse("/?pipeline=unserved", `no live keyed-worker has the handler "absent"`)
 
 	w.await(w.url+"/metrics", `millrace_pipeline_halted{pipeline="strays"} 1`)

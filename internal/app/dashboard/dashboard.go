@@ -65,6 +65,7 @@ type view struct {
 	Now       time.Time        `json:"now"`
 	Read      time.Time        `json:"read,omitzero"`
 	Error     string           `json:"error,omitempty"`
+	Summary   []status.Tally   `json:"summary"`
 	Pipelines []entry          `json:"pipelines"`
 	Processes []status.Process `json:"processes"`
 
@@ -73,9 +74,32 @@ type view struct {
 	Recent   recent                     `json:"recent"`
 }
 
+// entry is a pipeline's line in the overview. The figures are those of its worst stage.
 type entry struct {
-	Name   string        `json:"name"`
-	Health status.Health `json:"health"`
+	Name        string        `json:"name"`
+	Health      status.Health `json:"health"`
+	Why         string        `json:"why,omitempty"`
+	Rate        float64       `json:"rate"`
+	LagSeconds  float64       `json:"lag_seconds"`
+	DeadLetters int64         `json:"dead_letters"` // of all stages
+}
+
+func newEntry(p status.Pipeline) entry {
+	e := entry{Name: p.Name, Health: p.Health, Why: p.Error}
+	if p.Halt != nil {
+		e.Why = p.Halt.Reason
+	}
+	for i, s := range p.Stages {
+		if i == 0 || s.Rate < e.Rate {
+			e.Rate = s.Rate
+		}
+		e.LagSeconds, e.DeadLetters = max(e.LagSeconds, s.LagSeconds), e.DeadLetters+s.DeadLetters
+		if e.Why == "" && s.Health == p.Health && len(s.Problems) > 0 {
+			e.Why = s.Problems[0].Text
+		}
+	}
+	e.Why = clip(e.Why)
+	return e
 }
 
 // New returns a dashboard that says that it is connecting, until Run.
@@ -167,10 +191,10 @@ func (d *Dashboard) remember(report *status.Report) {
 	d.report, d.pasts = report, pasts
 }
 
-// view shows the named pipeline or, with no name, the first.
+// view shows the named pipeline or, with no name, the only one or else the overview.
 func (d *Dashboard) view(ctx context.Context, name string) view {
 	d.share(ctx, "status", d.read)
-	v := view{Pipelines: []entry{}, Processes: []status.Process{}, Samples: map[control.Stage][]sample{}}
+	v := view{Summary: []status.Tally{}, Pipelines: []entry{}, Processes: []status.Process{}, Samples: map[control.Stage][]sample{}}
 	d.mu.Lock()
 	report, trouble := d.report, d.trouble()
 	d.mu.Unlock()
@@ -178,11 +202,11 @@ func (d *Dashboard) view(ctx context.Context, name string) view {
 		v.Error = trouble.Error()
 	}
 	if report != nil {
-		v.Read, v.Processes = report.Time, report.Processes
-		for _, p := range report.Pipelines {
-			v.Pipelines = append(v.Pipelines, entry{p.Name, p.Health})
+		v.Read, v.Summary, v.Processes = report.Time, report.Summary, report.Processes
+		for _, p := range report.WorstFirst() {
+			v.Pipelines = append(v.Pipelines, newEntry(p))
 		}
-		if name == "" && len(report.Pipelines) > 0 {
+		if name == "" && len(report.Pipelines) == 1 {
 			name = report.Pipelines[0].Name
 		}
 		v.Pipeline = report.Pipeline(name)

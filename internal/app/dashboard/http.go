@@ -35,6 +35,7 @@ func (d *Dashboard) Handler(mux *http.ServeMux, address string) http.Handler {
 	for name, contentType := range map[string]string{
 		"style.css": "text/css", "icon.svg": "image/svg+xml",
 		"dom.js": "text/javascript", "charts.js": "text/javascript", "app.js": "text/javascript",
+		"parts.js": "text/javascript", "overview.js": "text/javascript", "pipeline.js": "text/javascript",
 	} {
 		mux.HandleFunc("GET /"+name, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", contentType+"; charset=utf-8")

@@ -11,20 +11,16 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
-const (
-	// lagPatience is how long a message may wait, beyond two of its stage's
-	// intervals, before the stage is behind.
-	lagPatience = 10 * time.Second
-	// blamedSkew is the load, over the mean, from which a worker is blamed for lag.
-	blamedSkew = 1.5
-)
+// lagPatience is how long a message may wait, beyond two of its stage's
+// intervals, before the stage is behind.
+const lagPatience = 10 * time.Second
 
 // judge turns facts into a verdict and its reasons. It asks nobody anything.
 func judge(f facts, processes []control.Process, now time.Time) Pipeline {
 	state := f.state
 	p := Pipeline{
 		Name: state.Spec.Name, ID: state.ID, Revision: state.Revision, Created: state.Created,
-		Phase: state.Phase, Health: Done, Source: f.source, Last: f.last, Stages: []Stage{},
+		Phase: state.Phase, Health: Done, Source: f.source, Last: f.last, Stages: []Stage{}, Requires: state.Spec.Requires,
 	}
 	for _, s := range f.stages {
 		stage := judgeStage(f, s, processes, now)
@@ -34,7 +30,7 @@ func judge(f facts, processes []control.Process, now time.Time) Pipeline {
 		p.Error, p.Health = f.err.Error(), Unknown
 	}
 	if halt := state.Halt; halt != nil {
-		remedy := "mend the cause, then run `millrace update " + p.Name + "`; a restart does not clear a halt"
+		remedy := haltRemedy(p.Name, halt.Reason)
 		if state.ID == "" {
 			remedy = "the stored spec cannot be read: use the build that wrote it, or restore NATS"
 		}
@@ -43,10 +39,7 @@ func judge(f facts, processes []control.Process, now time.Time) Pipeline {
 	return p
 }
 
-func worse(a, b Health) Health {
-	order := []Health{Done, KeepingUp, Behind, Blocked, Unknown, Halted}
-	return order[max(slices.Index(order, a), slices.Index(order, b))]
-}
+func worse(a, b Health) Health { return slices.MinFunc([]Health{a, b}, worstFirst) }
 
 func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Time) Stage {
 	settings, progress := &f.state.Spec, s.progress
@@ -80,23 +73,33 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 		return stage
 	}
 	stage.Health, stage.Rate, stage.Waiting = KeepingUp, progress.Throughput.At(now), progress.Waiting
-	if s.filling {
+	if s.filling && settings.Batch {
+		stage.Waiting = fmt.Sprintf("a full bundle (%s) or the end of the run's input; nothing is committed before the end", &settings.BundleSize)
+	} else if s.filling {
 		stage.Waiting = fmt.Sprintf("a full bundle (%s) or `millrace end %s`; nothing is committed before the end", &settings.BundleSize, settings.Name)
 	}
 	stage.Problems = append(stage.Problems, processProblems(s.name, settings, processes)...)
-	if stage.Keyed != nil {
+	if stage.Files != nil {
+		var hung []Problem
+		stage.Files.StoreWait, hung = storeWaits(settings.Name, processes)
+		stage.Problems = append(stage.Problems, hung...)
+	} else {
 		stage.Problems = append(stage.Problems, workerProblems(stage.Keyed, len(stage.Problems) > 0)...)
 		if len(stage.Problems) > 0 {
 			stage.Waiting = "" // the leader's words for the same
 		}
 	}
+	if len(stage.Problems) > 0 {
+		stage.Health = Blocked
+	}
+	if problem, is := rejecting(stage, progress, settings.Name); is {
+		stage.Health, stage.Problems = worse(stage.Health, Rejecting), append(stage.Problems, problem)
+	}
 	switch {
 	case !s.read:
 		stage.Health = Unknown
-	case len(stage.Problems) > 0:
-		stage.Health = Blocked
-	case stage.Lag > 0 && !s.filling && now.Sub(s.due) > patience(s.name, settings):
-		stage.Health, stage.Problems = Behind, append(stage.Problems, lagging(stage))
+	case stage.Health != Blocked && stage.Lag > 0 && !s.filling && now.Sub(s.due) > patience(s.name, settings):
+		stage.Health, stage.Problems = worse(stage.Health, Behind), append(stage.Problems, lagging(stage))
 	}
 	return stage
 }
@@ -107,85 +110,6 @@ func patience(stage control.Stage, s *spec.Spec) time.Duration {
 		return lagPatience + 2*s.BundleInterval
 	}
 	return lagPatience + 2*s.CommitInterval
-}
-
-func lagging(s Stage) Problem {
-	problem := Problem{Kind: Lagging, Text: "the oldest message has waited " + span(seconds(s.LagSeconds))}
-	switch k := s.Keyed; {
-	case s.Rate == 0:
-		problem.Text += ", and no record was finished lately"
-		problem.Remedy = "if this lasts, read the services' logs"
-	case k == nil:
-		problem.Remedy = "if the lag does not fall, start more writers"
-	case k.WorkerSkew >= blamedSkew:
-		problem.Text += fmt.Sprintf(", and one worker has %.1f times the mean load", k.WorkerSkew)
-		problem.Remedy = fmt.Sprintf("look for a hot key in group %d; more workers do not split a group", k.HottestGroup)
-	default:
-		problem.Remedy = "if the lag does not fall, start more keyed workers"
-	}
-	return problem
-}
-
-// serving returns the processes that would run a role of the pipeline.
-func serving(processes []control.Process, s *spec.Spec, role string) []control.Process {
-	return slices.DeleteFunc(slices.Clone(processes), func(p control.Process) bool {
-		return !slices.Contains(p.Roles, role) || len(s.Beyond(p.Supports)) > 0 ||
-			len(p.Pipelines) > 0 && !slices.Contains(p.Pipelines, s.Name) ||
-			role == control.KeyedWorker && s.Handler != "" && !slices.Contains(p.Handlers, s.Handler)
-	})
-}
-
-// processProblems finds the roles that nobody has, and the errors that services retry.
-func processProblems(stage control.Stage, s *spec.Spec, processes []control.Process) (problems []Problem) {
-	// The shuffle runs inside keyed workers, so it is never what one has to start.
-	roles, needed := []string{control.Shuffle, control.KeyedWorker}, []string{control.KeyedWorker}
-	if stage == control.Files {
-		roles = []string{control.Writer, control.Finalizer}
-		if needed = roles; s.External {
-			needed = []string{control.Finalizer}
-		}
-	}
-	for _, role := range needed {
-		switch {
-		case len(serving(processes, s, role)) > 0:
-		case role == control.KeyedWorker && s.Handler != "":
-			problems = append(problems, Problem{
-				Kind: NoHandler, Text: fmt.Sprintf("no live keyed-worker has the handler %q", s.Handler),
-				Remedy: "start keyed-worker from a binary that passes it to millrace.Main",
-			})
-		default:
-			problems = append(problems, Problem{Kind: NoProcess, Text: "no live " + role + " serves this pipeline", Remedy: "start `millrace " + role + "`"})
-		}
-	}
-	for _, process := range processes {
-		for _, t := range process.Troubles {
-			if t.Pipeline == s.Name && (t.Role == "" || slices.Contains(roles, t.Role)) {
-				problems = append(problems, Problem{
-					Kind: Outage, Text: fmt.Sprintf("%s %s is retrying: %s", cmp.Or(t.Role, "process"), process.ID, t.Error), Since: t.Since,
-				})
-			}
-		}
-	}
-	return problems
-}
-
-// workerProblems leaves out unowned groups that another problem explains.
-func workerProblems(k *Keyed, explained bool) (problems []Problem) {
-	for _, w := range k.Workers {
-		if w.Retrying != "" {
-			problems = append(problems, Problem{
-				Kind: Retrying, Text: fmt.Sprintf("on worker %s, %s", w.ID, w.Retrying),
-				Remedy: "its key group waits until the handler succeeds, or returns a permanent error",
-			})
-		}
-	}
-	if len(k.Unowned) > 0 && !explained {
-		problems = append(problems, Problem{
-			Kind: Unowned, Text: "no worker owns key groups " + ranges(k.Unowned),
-			Remedy: "workers that share the groups out take them within seconds; with --index, start the missing worker",
-		})
-	}
-	return problems
 }
 
 func describeKeyed(s *spec.Spec, progress control.Progress) *Keyed {

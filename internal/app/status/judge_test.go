@@ -2,6 +2,7 @@ package status
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -99,6 +100,37 @@ func TestVerdicts(t *testing.T) {
 			}
 		}, Blocked, []ProblemKind{Outage}, "for 1m30s, writer a is retrying: refused"},
 		{"a retry", func(s *scene) { s.keyed.progress.Workers[0].Retrying = "busy" }, Blocked, []ProblemKind{Retrying}, "busy"},
+		{"several stuck groups", func(s *scene) {
+			s.keyed.progress.Workers[0].Retrying = "key group 2 is retrying\nkey group 3 is retrying"
+		}, Blocked, []ProblemKind{Retrying, Retrying}, "on worker w2, key group 3"},
+		{"only dead letters", func(s *scene) { s.files.progress.Records = 0 }, Rejecting, []ProblemKind{AllRejected}, "invalid JSON"},
+		{"only dead letters of late", func(s *scene) { s.files.progress.Rejected = 20 }, Rejecting, []ProblemKind{AllRejected}, "the last 20 records"},
+		{"a few dead letters of late", func(s *scene) { s.files.progress.Rejected = 2 }, KeepingUp, nil, "invalid JSON"},
+		{"a worker for each group", func(s *scene) {
+			s.wait(s.keyed, time.Minute)
+			s.keyed.progress.Load, s.state.Spec.KeyGroups = []int64{5, 5}, 2
+			s.keyed.progress.Workers = []control.Worker{{ID: "a", Groups: []int{0}}, {ID: "b", Groups: []int{1}}}
+		}, Behind, []ProblemKind{Lagging}, "more workers would stand idle"},
+		{"an interrupted run", func(s *scene) {
+			s.state.Spec.Batch, s.processes = true, nil
+		}, Blocked, []ProblemKind{NoProcess, NoProcess}, "repeat the `millrace run`"},
+		{"older builds only", func(s *scene) {
+			s.state.Spec.Require(spec.Barriers)
+			s.processes[1].Supports = spec.Supported()
+		}, Blocked, []ProblemKind{OldBuild, OldBuild}, "writer a (version 1) lacks barriers"},
+		{"a slow store", func(s *scene) {
+			s.wait(s.files, time.Minute)
+			s.processes[0].Stores = []control.StoreWait{{Pipeline: "orders", Role: control.Writer, Share: 0.9}}
+		}, Behind, []ProblemKind{SlowStore}, "90% of its time waiting for s3://lake/orders"},
+		{"another pipeline's store", func(s *scene) {
+			s.wait(s.files, time.Minute)
+			s.processes[0].Stores = []control.StoreWait{{Pipeline: "other", Share: 1, SilentSince: s.now}}
+		}, Behind, []ProblemKind{Lagging}, "start more writers"},
+		{"a hung store", func(s *scene) {
+			s.processes[0].Stores = []control.StoreWait{
+				{Pipeline: "orders", Role: control.Writer, Target: "s3://lake/orders", Share: 1, SilentSince: s.now.Add(-time.Minute)},
+			}
+		}, Blocked, []ProblemKind{HungStore}, "for 1m00s, the store of s3://lake/orders has answered no request of writer a"},
 		{"unowned groups", func(s *scene) { s.keyed.progress.Workers[0].Groups = []int{2, 99} }, Blocked, []ProblemKind{Unowned}, "key groups 3"},
 		{"unreadable", func(s *scene) { s.err, s.files.read = errors.New("no leader"), false }, Unknown, nil, "cannot be read: no leader"},
 		{"halted", func(s *scene) {
@@ -157,6 +189,41 @@ func TestUsersTextCannotDriveTheTerminal(t *testing.T) {
 	s.files.progress.Causes = map[string]int64{hostile: 1}
 	if text := s.text(t); strings.Count(text, shown) != 4 || strings.ContainsAny(text, "\x1b\r\u202e\u009b") {
 		t.Errorf("the text is %q", text)
+	}
+}
+
+func TestEveryCauseIsListed(t *testing.T) {
+	s := newScene()
+	for i := range 9 {
+		s.files.progress.Causes[fmt.Sprint("cause ", i)] = 1
+	}
+	if text := s.text(t); strings.Count(text, " cause ") != 9 {
+		t.Errorf("the text is\n%s", text)
+	}
+}
+
+func TestTheWorstComesFirstUnderASummary(t *testing.T) {
+	report := Report{Pipelines: []Pipeline{{Name: "a", Health: Done}, {Name: "b", Health: KeepingUp}, {Name: "c", Health: Halted}, {Name: "d", Health: KeepingUp}}}
+	report.summarize()
+	var out strings.Builder
+	const want = "4 pipelines: 1 HALTED, 2 keeping up, 1 done\n\nc: HALTED\n\nb: keeping up\n\nd: keeping up\n\na: done\n"
+	if err := report.WriteText(&out); err != nil || !strings.HasPrefix(out.String(), want) || report.Pipelines[0].Name != "a" {
+		t.Errorf("the text is\n%s%v", &out, err)
+	}
+}
+
+func TestRemedyOfAHalt(t *testing.T) {
+	for reason, want := range map[string]string{
+		"a stray key": "mend the cause, then run `millrace update p`",
+		`"a; b" exists already; Millrace replaces nothing that it did not write: move that away, then run millrace update`: "Millrace replaces nothing that it did not write: move that away, then run `millrace update p`",
+		"it is missing; put it back, then run millrace update (no rule may cover it)":                                      "put it back, then run `millrace update p` (no rule may cover it)",
+		"it is newer; upgrade Millrace":                                                                               "upgrade Millrace, then run `millrace update p`",
+		"the name is too long; create the pipeline again with a shorter --to":                                         "create the pipeline again with a shorter --to",
+		"key k strays; if not, mend it and set the strays aside with `millrace update p --on-misaligned dead-letter`": "mend the publisher, and set the strays aside with `millrace update p --on-misaligned dead-letter`",
+	} {
+		if got := haltRemedy("p", reason); got != want {
+			t.Errorf("the remedy of %q is %q, want %q", reason, got, want)
+		}
 	}
 }
 

@@ -66,7 +66,7 @@ func readSome(ctx context.Context, registry *control.Registry, names []string) (
 	})
 	report := &Report{Time: time.Now().UTC(), Pipelines: make([]Pipeline, len(pipelines)), Processes: []Process{}}
 	for _, p := range processes {
-		report.Processes = append(report.Processes, Process{p.ID, p.Version, p.Started, orEmpty(p.Roles), p.Pipelines, p.Handlers})
+		report.Processes = append(report.Processes, Process{p.ID, p.Version, p.Started, orEmpty(p.Roles), p.Pipelines, p.Handlers, p.Supports})
 	}
 	var readers errgroup.Group
 	readers.SetLimit(readersAtOnce)
@@ -78,6 +78,7 @@ func readSome(ctx context.Context, registry *control.Registry, names []string) (
 	}
 	_ = readers.Wait() // a pipeline's error is in its status
 	report.Pipelines = slices.DeleteFunc(report.Pipelines, func(p Pipeline) bool { return p.Phase == control.Deleted })
+	report.summarize()
 	return report, nil
 }
 

@@ -104,6 +104,26 @@ func TestLagAndRateOfEachStage(t *testing.T) {
 	}
 }
 
+func TestRejectingLastsFromARunOfDeadLettersToTheNextRecord(t *testing.T) {
+	js := natstest.Start(t).JetStream()
+	p := controltest.Create(t, js, spec.Spec{Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
+	for _, step := range []struct {
+		progress control.Progress
+		want     float64
+	}{
+		{control.Progress{DeadLetters: 1}, 1},
+		{control.Progress{Records: 1000, DeadLetters: 50}, 0},
+		{control.Progress{Records: 1000, DeadLetters: 65}, 0},
+		{control.Progress{Records: 1000, DeadLetters: 65, Dropped: 5}, 1},
+		{control.Progress{Records: 1001, DeadLetters: 66, Dropped: 5}, 0},
+	} {
+		check(t, p.Report(t.Context(), control.Keyed, step.progress))
+		if got := scrape(t, js)["millrace_stage_rejecting test keyed"]; got != step.want {
+			t.Errorf("after %+v, rejecting is %v", step.progress, got)
+		}
+	}
+}
+
 func TestOtherSubjectsAreNoLag(t *testing.T) {
 	js := natstest.Start(t).JetStream()
 	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "APP", Subjects: []string{"app.>"}})
@@ -146,7 +166,9 @@ func TestBrokenPipelinesHideNoOther(t *testing.T) {
 
 func TestAlertsNameMetricsThatExist(t *testing.T) {
 	js := natstest.Start(t).JetStream()
-	controltest.Create(t, js, spec.Spec{Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
+	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "APP", MaxMsgs: 10})
+	check(t, err)
+	controltest.Create(t, js, spec.Spec{Source: spec.Source{Stream: "APP"}, Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	values := scrape(t, js)
 	data, err := os.ReadFile("../../../compose/alerts.yml")
 	check(t, err)

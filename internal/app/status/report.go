@@ -6,9 +6,11 @@
 package status
 
 import (
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
 // Health is the verdict on a pipeline or a stage.
@@ -18,17 +20,45 @@ type Health string
 const (
 	Done      Health = "done"
 	KeepingUp Health = "keeping-up"
-	Behind    Health = "behind"  // it works, but messages wait too long
-	Blocked   Health = "blocked" // it needs a process, or retries an error
-	Unknown   Health = "unknown" // it cannot be read
+	Behind    Health = "behind"    // it works, but messages wait too long
+	Rejecting Health = "rejecting" // it works, but every record is a dead letter or dropped
+	Blocked   Health = "blocked"   // it needs a process, or retries an error
+	Unknown   Health = "unknown"   // it cannot be read
 	Halted    Health = "halted"
 )
+
+// verdicts are in the order in which they need attention.
+var verdicts = []Health{Halted, Unknown, Blocked, Rejecting, Behind, KeepingUp, Done}
+
+func worstFirst(a, b Health) int { return slices.Index(verdicts, a) - slices.Index(verdicts, b) }
 
 // Report is one reading of the pipelines and the live services.
 type Report struct {
 	Time      time.Time  `json:"time"`
-	Pipelines []Pipeline `json:"pipelines"`
+	Summary   []Tally    `json:"summary"`   // the worst first
+	Pipelines []Pipeline `json:"pipelines"` // by name
 	Processes []Process  `json:"processes"`
+}
+
+// Tally counts the pipelines that have one verdict.
+type Tally struct {
+	Health Health `json:"health"`
+	Count  int    `json:"count"`
+}
+
+// WorstFirst returns the pipelines in the order in which they need attention.
+func (r *Report) WorstFirst() []Pipeline {
+	return slices.SortedStableFunc(slices.Values(r.Pipelines), func(a, b Pipeline) int { return worstFirst(a.Health, b.Health) })
+}
+
+func (r *Report) summarize() {
+	r.Summary = []Tally{}
+	for _, p := range r.WorstFirst() {
+		if len(r.Summary) == 0 || r.Summary[len(r.Summary)-1].Health != p.Health {
+			r.Summary = append(r.Summary, Tally{Health: p.Health})
+		}
+		r.Summary[len(r.Summary)-1].Count++
+	}
 }
 
 // Process is a live service.
@@ -39,6 +69,8 @@ type Process struct {
 	Roles     []string  `json:"roles"`
 	Pipelines []string  `json:"pipelines,omitempty"` // none means all
 	Handlers  []string  `json:"handlers,omitempty"`
+	// Supports lists the requirements that its build meets.
+	Supports []spec.Requirement `json:"supports,omitempty"`
 }
 
 // Pipeline is the status of one pipeline.
@@ -53,7 +85,9 @@ type Pipeline struct {
 	// Last is the source's last sequence.
 	Last   uint64  `json:"last"`
 	Stages []Stage `json:"stages"`
-	Halt   *Halt   `json:"halt,omitempty"`
+	// Requires lists what a build must have to serve it.
+	Requires []spec.Requirement `json:"requires,omitempty"`
+	Halt     *Halt              `json:"halt,omitempty"`
 	// Error is why some of the pipeline could not be read.
 	Error string `json:"error,omitempty"`
 }
@@ -107,14 +141,22 @@ type Problem struct {
 // ProblemKind tells programs one sort of Problem from another.
 type ProblemKind string
 
-// The kinds. Each but Lagging makes its stage Blocked.
+// The kinds that make a stage Blocked.
 const (
 	NoProcess ProblemKind = "no-process"
 	NoHandler ProblemKind = "no-handler"
 	Outage    ProblemKind = "outage"
 	Retrying  ProblemKind = "retrying"
 	Unowned   ProblemKind = "unowned"
-	Lagging   ProblemKind = "lagging"
+	HungStore ProblemKind = "hung-store"
+	OldBuild  ProblemKind = "old-build"
+)
+
+// The kinds of a stage that works.
+const (
+	SlowStore   ProblemKind = "slow-store"
+	AllRejected ProblemKind = "all-rejected"
+	Lagging     ProblemKind = "lagging"
 )
 
 // Files is what only the files stage has.
@@ -126,6 +168,8 @@ type Files struct {
 	Files         int64     `json:"files"`
 	Bytes         int64     `json:"bytes"`
 	Watermark     time.Time `json:"watermark,omitzero"`
+	// StoreWait is the greatest share of a service's last seconds that went in waiting for the store. Below a half it is 0.
+	StoreWait float64 `json:"store_wait,omitempty"`
 }
 
 // Keyed is what only the keyed stage has.

@@ -12,9 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/record"
 )
 
-// causesListed is how many causes of dead letters the text lists for a stage.
-const causesListed = 5
-
 // page collects lines. Every line goes through record.Printable, so no field can be forgotten.
 type page struct {
 	strings.Builder
@@ -35,7 +32,15 @@ func (r *Report) WriteText(w io.Writer) error {
 	if len(r.Pipelines) == 0 {
 		p.line("There are no pipelines. Make one with `millrace create`.")
 	}
-	for _, pipeline := range r.Pipelines {
+	if len(r.Pipelines) > 1 {
+		var tallies []string
+		for _, tally := range r.Summary {
+			tallies = append(tallies, fmt.Sprint(tally.Count, " ", tally.Health.words()))
+		}
+		p.line("%s: %s", count(int64(len(r.Pipelines)), "pipeline"), strings.Join(tallies, ", "))
+		p.line("")
+	}
+	for _, pipeline := range r.WorstFirst() {
 		p.pipeline(pipeline)
 		p.line("")
 	}
@@ -58,6 +63,9 @@ func (p *page) pipeline(pl Pipeline) {
 	p.line("%s: %s", pl.Name, pl.Health.words())
 	if len(pl.Stages) > 0 {
 		p.line("  source: %s, %s, last sequence %d", pl.Source, pl.Phase, pl.Last)
+	}
+	if len(pl.Requires) > 0 {
+		p.line("  requires: %s", join(pl.Requires))
 	}
 	if h := pl.Halt; h != nil {
 		p.line("  halted %s ago by the %s: %s", span(p.now.Sub(h.Time)), cmp.Or(h.Role, "registry"), h.Reason)
@@ -110,11 +118,7 @@ func (p *page) stage(s Stage) {
 	if s.DeadLetters > 0 {
 		p.field("dead letters", "%s", humanize.Comma(s.DeadLetters))
 	}
-	for i, c := range s.Causes {
-		if i == causesListed {
-			p.field("", "and %s", count(int64(len(s.Causes)-i), "other cause"))
-			break
-		}
+	for _, c := range s.Causes {
 		p.field("", "%*s  %s", len(humanize.Comma(s.DeadLetters)), humanize.Comma(c.Count), c.Cause)
 	}
 }

@@ -61,3 +61,11 @@ func ranges(sorted []int) string {
 	}
 	return strings.Join(runs, ", ")
 }
+
+func join[T ~string](words []T) string {
+	texts := make([]string, len(words))
+	for i, word := range words {
+		texts[i] = string(word)
+	}
+	return strings.Join(texts, ", ")
+}

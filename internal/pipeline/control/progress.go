@@ -28,6 +28,8 @@ type Progress struct {
 	Records     int64            `json:"records"` // written or applied
 	DeadLetters int64            `json:"dead_letters,omitempty"`
 	Causes      map[string]int64 `json:"causes,omitempty"` // of the dead letters
+	// Rejected counts the dead letters and drops since Records last rose. Report fills it in.
+	Rejected int64 `json:"rejected,omitempty"`
 	// Waiting says in a sentence what the stage is waiting for, if anything.
 	Waiting string `json:"waiting,omitempty"`
 	// Throughput is filled in by Report.
@@ -56,7 +58,7 @@ type Progress struct {
 type Worker struct {
 	ID     string `json:"id"`
 	Groups []int  `json:"groups"`
-	// Retrying is the handler error that holds one of its groups up, if any.
+	// Retrying names the groups that a handler's error holds up, a line each.
 	Retrying string `json:"retrying,omitempty"`
 }
 
@@ -104,6 +106,9 @@ func (r *reports) Report(ctx context.Context, stage Stage, next Progress) error 
 		behind := next.Through < stored.Through || next.Commits < stored.Commits || next.Bundles < stored.Bundles
 		if !stored.Done && !behind && !r.state.State().Gone() {
 			next.Throughput = stored.Throughput.after(next.Records-stored.Records, r.state.State().Created, next.Time)
+			if next.Rejected = 0; next.Records <= stored.Records {
+				next.Rejected = max(0, stored.Rejected+next.DeadLetters+next.Dropped-stored.DeadLetters-stored.Dropped)
+			}
 			var data []byte
 			if data, err = json.Marshal(next); err == nil {
 				_, err = fence.Append(ctx, streams.Message{Data: data})

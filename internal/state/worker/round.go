@@ -21,9 +21,6 @@ const maxCommitRound = 128 << 20
 // position that has moved with no record of its own.
 const forwardEvery = 3 * time.Second
 
-// reasonLength bounds a handler's error in a report.
-const reasonLength = 1000
-
 // needsCommit reports whether a group has anything to commit now.
 func (w *worker) needsCommit(g *group, now time.Time) bool {
 	switch {
@@ -185,10 +182,8 @@ func (w *worker) report() {
 	r, keys := wire.Report{Member: w.member.self, Groups: make([]wire.GroupReport, len(w.owned))}, 0
 	for i, g := range w.owned {
 		r.Groups[i], keys = g.report, keys+g.report.Keys
-		if g.failure != nil && r.Waiting == "" {
-			r.Waiting = fmt.Sprintf("key group %d is retrying (attempt %d): %.*s", g.index, g.attempts, reasonLength, g.failure)
-		}
 	}
+	r.Waiting = describeStuck(w.owned)
 	w.member.lease.Set(r.Encode())
 	w.meter.owns(len(w.owned), keys)
 	w.unreported = false

@@ -1,122 +1,23 @@
 // The page: draws the view that came with it, then asks for the next one.
 
-import { heatMap, lagChart, rateChart } from "./charts.js";
-import { bytes, clock, count, exact, h, harmless, prose, short, show, span, stamp } from "./dom.js";
+import { clock, h, harmless, show } from "./dom.js";
+import { overview, pipelines, services, summary } from "./overview.js";
+import { badge, notice, words } from "./parts.js";
+import { about, commits, groups, letters, notices, stage } from "./pipeline.js";
 
 const EVERY = 2000;
-const STAGES = { files: "Files", keyed: "Keyed state" };
+const EVERY_HIDDEN = 10000; // only the tab's title shows
+const CALM = ["keeping-up", "done"];
 
-const words = (health) => health.replace("-", " ");
-const badge = (health) => h(`span.badge.${health}`, h("i.dot"), words(health));
-const age = (view, time) => span((Date.parse(view.now) - Date.parse(time)) / 1000);
-const card = (title, aside, ...body) => h("section.card", h("header", h("h2", title), aside), body);
-const notice = (health, title, text, remedy) => h(`div.notice.${health}`,
-  h("h2", title), h("p", prose(text)), remedy && h("p.remedy", h("b", "Remedy: "), prose(remedy)));
-
-function pipelines(view) {
-  return [h("h2", "Pipelines"), view.pipelines.length === 0 && h("p.none", "None"), view.pipelines.map((p) => h(`a.${p.health}`,
-    { href: `?pipeline=${encodeURIComponent(p.name)}`, "aria-current": p.name === view.pipeline?.name && "page" },
-    h("i.dot"), h("b", p.name), h("span", words(p.health))))];
-}
-
-function services(view) {
-  const byRole = view.processes.toSorted((a, b) => a.roles.join().localeCompare(b.roles.join()));
-  // A service has nowhere to announce itself before the first pipeline.
-  const none = view.pipelines.length > 0 ? "None is running" : "Listed once there is a pipeline";
-  return [h("h2", "Services"), byRole.length === 0 && h("p.none", none), byRole.map((p) => h("div.service",
-    { "data-tip": `version ${p.version}, up ${age(view, p.started)}` },
-    h("b", p.roles.join(", ")), h("span", p.id)))];
-}
-
-function title(view) {
-  const p = view.pipeline;
-  return [
-    h("div", h("h1", p?.name ?? "Pipelines"), p && badge(p.health),
-      view.read && h("span.updated", `${view.error ? "As of" : "Live ·"} ${clock(view.read)} UTC`)),
-    p?.stages.length > 0 && h("p", "Reads ", h("code", p.source), ` · ${p.phase} · last sequence ${exact(p.last)} · created ${age(view, p.created)} ago`),
-  ];
-}
-
-function notices(view) {
-  const p = view.pipeline;
-  return [
-    view.error && notice("unknown", "Not live", view.error),
-    view.read && !p && (view.pipelines.length > 0
-      ? h("div.empty", h("h2", "No such pipeline"), h("p", "It may have been deleted. Choose one from the list."))
-      : h("div.empty", h("img", { src: "icon.svg", width: 56, height: 56, alt: " " }), h("h2", "No pipelines yet"), h("p", "Create one, and it appears here."),
-        h("code", "millrace create orders --to out --window 1m --key customer --aggregate count"))),
-    p?.halt && notice("halted", `Halted ${age(view, p.halt.time)} ago${p.halt.role ? ` by the ${p.halt.role}` : ""}`, p.halt.reason, p.halt.remedy),
-    p?.error && notice("unknown", "This pipeline cannot be read", p.error),
-    p?.stages.map((s) => s.problems.map((problem) => notice(s.health,
-      `${STAGES[s.name]}: ${words(s.health)}${problem.since ? ` for ${age(view, problem.since)}` : ""}`, problem.text, problem.remedy))),
-  ];
-}
-
-function stage(view, s) {
-  const figure = (label, value, note, alarm) => h(alarm ? "div.alarm" : "div", h("dt", label), h("dd", value), h("dd.note", note));
-  const fact = (label, ...value) => value[0] && [h("dt", label), h("dd", value)];
-  const { files, keyed } = s;
-  const samples = view.samples[s.name] ?? [];
-  const now = Date.parse(view.read);
-  return card(STAGES[s.name], badge(s.health),
-    h("dl.figures",
-      figure("Rate", short(s.rate < 1 ? Number(s.rate.toFixed(2)) : s.rate), "records/s"),
-      figure("Lag", s.health === "unknown" ? "?" : span(s.lag_seconds), count(s.lag, "message")),
-      figure("Records", short(s.records), files ? `in ${count(files.bundles, "bundle")}` : `on ${count(keyed.keys, "key")}`),
-      figure("Dead letters", short(s.dead_letters), s.causes.length > 0 ? count(s.causes.length, "cause") : "none", s.dead_letters > 0)),
-    h("div.charts", rateChart(samples, now), lagChart(samples, now)),
-    h("dl.facts",
-      files && [
-        fact("Target", h("code", files.to)),
-        fact("Committed", `${count(files.files, "file")}, ${bytes(files.bytes)}, in ${count(files.commits, "commit")}`),
-        fact("Watermark", s.health !== "done" && files.watermark && `${stamp(files.watermark)} UTC, ${age(view, files.watermark)} ago`),
-      ],
-      keyed && [
-        fact("Key", h("code", keyed.key)),
-        fact(keyed.handler ? "Handler" : "Aggregate", h("code", keyed.handler ?? keyed.aggregate)),
-        fact("Outputs", keyed.outputs > 0 && exact(keyed.outputs)),
-        fact("Misaligned", keyed.misaligned > 0 ? `${exact(keyed.misaligned)}, of which ${exact(keyed.dropped)} dropped` : s.health !== "halted" && "none"),
-      ],
-      fact("Waiting", s.waiting && prose(s.waiting))));
-}
-
-function groups(keyed) {
-  const skew = [
-    keyed.group_skew > 0 && `group ${keyed.hottest_group} has ${keyed.group_skew.toFixed(1)}× the mean load`,
-    keyed.workers.length > 1 && keyed.worker_skew > 0 && `the busiest worker ${keyed.worker_skew.toFixed(1)}×`,
-  ];
-  return card("Key groups", h("span.note", skew.filter(Boolean).join(", ")), heatMap(keyed));
-}
-
-function commits(view, files) {
-  const { commits: rows = [], commit_error: error } = view.recent;
-  const least = (c) => (c.partial ? "≥ " : "");
-  const none = files.commits > 0 ? "None is left to show."
-    : files.window_seconds ? "None yet. Files are committed when their window closes." : "None yet. Files are committed when the pipeline ends.";
-  return card("Recent commits", null,
-    error && h("p.failure", error),
-    rows.length === 0 ? !error && h("p.none", none) : h("table",
-      h("thead", h("tr", ["Commit", "Window (UTC)", "Files", "Records", "Size", "Age"].map((name) => h("th", name)))),
-      h("tbody", rows.map((c) => h("tr", { "data-tip": c.name && `${c.name}${c.files > 1 ? ` and ${exact(c.files - 1)} more` : ""}` },
-        h("td", exact(c.commit)),
-        h("td", c.window_start ? stamp(c.window_start) : "global", c.pane > 0 && h("span.tag", `pane ${c.pane}`)),
-        h("td", least(c), exact(c.files)), h("td", least(c), exact(c.records)), h("td", least(c), bytes(c.bytes)), h("td", age(view, c.time)))))));
-}
-
-function letters(view) {
-  const { dead_letters: rows = [], dead_letter_error: error } = view.recent;
-  const p = view.pipeline;
-  const causes = p.stages.flatMap((s) => s.causes.map((c) => ({ ...c, stage: s.name }))).sort((a, b) => b.count - a.count);
-  const any = p.stages.some((s) => s.dead_letters > 0);
-  return card("Dead letters", any && h("code.note", `millrace dead-letters ${p.name}`),
-    !any && h("p.none", "None."),
-    causes.length > 0 && h("ul.causes", causes.slice(0, 5).map((c) => h("li", h("b", exact(c.count)), h("span", prose(c.cause)), h("span.tag", c.stage)))),
-    error && h("p.failure", error),
-    rows.length > 0 && h("ul.letters", { tabindex: "0", "aria-label": "Recent dead letters" }, rows.map((l) => h("li",
-      h("div", h("span", prose(l.reason)), h("span.note", `${l.stage} · ${l.place}`)), h("pre", l.data)))));
-}
-
+let view = JSON.parse(document.getElementById("view").textContent);
 let pointer;
+
+/** The worst comes first, since a narrow tab shows no more. */
+function tabTitle() {
+  const { pipeline: p, summary: [worst] } = view;
+  const alarm = view.error ? "not live" : view.pipelines.length > 1 && !CALM.includes(worst.health) && `${worst.count} ${words(worst.health)}`;
+  return `${alarm ? `(${alarm}) ` : ""}${p ? `${p.name}: ${words(p.health)} · ` : ""}Millrace`;
+}
 
 function placeTip() {
   const tip = document.getElementById("tip");
@@ -130,23 +31,30 @@ function placeTip() {
   tip.style.top = `${Math.max(8, pointer.y - tip.offsetHeight - 10)}px`;
 }
 
-function draw(view) {
+function draw() {
   const p = view.pipeline;
   const stages = p?.stages ?? [];
   const files = stages.find((s) => s.files)?.files;
   const keyed = stages.find((s) => s.keyed)?.keyed;
-  const scrolled = document.querySelector(".letters")?.scrollTop ?? 0;
-  document.title = harmless(p ? `${p.name}: ${words(p.health)} · Millrace` : "Millrace");
+  const absent = view.read && !p && new URLSearchParams(location.search).get("pipeline");
+  document.title = harmless(tabTitle());
   document.body.classList.toggle("stale", Boolean(view.error));
-  show("pipelines", pipelines(view));
-  show("services", services(view));
-  show("title", title(view));
-  show("notices", notices(view));
-  show("stages", stages.map((s) => stage(view, s)));
-  show("groups", keyed && groups(keyed));
-  show("commits", files && commits(view, files));
-  show("letters", stages.length > 0 && letters(view));
-  document.querySelector(".letters")?.scrollTo(0, scrolled);
+  const current = Object.entries({
+    summary: summary(view),
+    pipelines: p && pipelines(view),
+    services: services(view),
+    title: [h("h1", p?.name ?? "Pipelines"), p && badge(p.health),
+      view.read && h("span.updated", `${view.error ? "As of" : "Live ·"} ${clock(view.read)} UTC`)],
+    about: p && about(view),
+    outage: view.error && notice("unknown", "Not live", view.error),
+    notices: p ? notices(view) : absent && notice("unknown", "No such pipeline", "It may have been deleted. Choose one from the list."),
+    overview: view.read && !p && overview(view),
+    stages: stages.map((s) => stage(view, s)),
+    groups: keyed && groups(keyed),
+    commits: files && commits(view, files),
+    letters: stages.length > 0 && letters(view),
+  }).map(([id, content]) => show(id, content));
+  document.getElementById("held").hidden = current.every(Boolean);
   placeTip();
 }
 
@@ -160,21 +68,30 @@ async function next(last) {
   }
 }
 
-async function follow(view) {
+async function follow() {
   for (;;) {
-    draw(view);
-    do await new Promise((resolve) => setTimeout(resolve, EVERY));
-    while (document.hidden);
+    draw();
+    await new Promise((resolve) => {
+      setTimeout(resolve, document.hidden ? EVERY_HIDDEN : EVERY);
+      document.onvisibilitychange = resolve;
+    });
     view = await next(view);
   }
 }
 
-addEventListener("pointermove", (event) => {
-  pointer = { x: event.clientX, y: event.clientY };
-  placeTip();
-});
-document.documentElement.addEventListener("pointerleave", () => {
-  pointer = undefined;
-  placeTip();
-});
-follow(JSON.parse(document.getElementById("view").textContent));
+// A finger's tip stays after it is lifted, until the next touch or a scroll.
+for (const type of ["pointermove", "pointerdown"]) {
+  addEventListener(type, (event) => {
+    pointer = { x: event.clientX, y: event.clientY };
+    placeTip();
+  });
+}
+for (const type of ["pointerleave", "pointercancel"]) {
+  document.documentElement.addEventListener(type, (event) => {
+    if (type === "pointercancel" || event.pointerType !== "touch") pointer = undefined;
+    placeTip();
+  });
+}
+document.addEventListener("selectionchange", () => getSelection().isCollapsed && !document.getElementById("held").hidden && draw());
+document.querySelector("#held button").addEventListener("click", () => getSelection().removeAllRanges());
+follow();

@@ -1,6 +1,6 @@
 // The charts over time, and the heat map of the key groups.
 
-import { clock, count, exact, h, short, span, svg } from "./dom.js";
+import { clock, count, exact, h, rate, short, span, svg } from "./dom.js";
 
 const WIDTH = 600;
 const HEIGHT = 100;
@@ -48,7 +48,7 @@ export function chart({ kind, label, samples, now, value, axis, describe }) {
 
 export const rateChart = (samples, now) => chart({
   kind: "rate", label: "Records a second", samples, now,
-  value: (s) => s.rate, axis: short, describe: (s) => `${short(s.rate)} records/s`,
+  value: (s) => s.rate, axis: short, describe: (s) => `${rate(s.rate)} records/s`,
 });
 
 export const lagChart = (samples, now) => chart({

@@ -29,13 +29,43 @@ export function svg(tag, properties, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), properties, children);
 }
 
-/** Replaces a part of the page, unless nothing has changed or text in it is selected. */
+function copyProperties(element, wanted) {
+  for (const { name } of [...element.attributes]) if (!wanted.hasAttribute(name)) element.removeAttribute(name);
+  for (const { name, value } of wanted.attributes) {
+    if (element.getAttribute(name) === value) continue;
+    if (name === "style") element.style.cssText = value; // the page's policy forbids the attribute
+    else element.setAttribute(name, value);
+  }
+  element.tipAt = wanted.tipAt;
+}
+
+/** Lists the edits that give parent the wanted children, each with the node that it takes out, if any. */
+function* edits(parent, wanted) {
+  const present = [...parent.childNodes];
+  for (let i = 0; i < Math.max(present.length, wanted.length); i++) {
+    const [old, next] = [present[i], wanted[i]];
+    if (!old) yield { make: () => parent.append(next) };
+    else if (!next) yield { lost: old, make: () => old.remove() };
+    else if (old.nodeName !== next.nodeName || old.nodeValue !== next.nodeValue) yield { lost: old, make: () => old.replaceWith(next) };
+    else if (old instanceof Element) {
+      yield { make: () => copyProperties(old, next) };
+      yield* edits(old, [...next.childNodes]);
+    }
+  }
+}
+
+/**
+ * Changes only what differs in a part of the page, so that focus, scrolling and selections stay.
+ * If selected text would go, it marks the part as held, changes nothing and returns false.
+ */
 export function show(id, ...children) {
   const part = document.getElementById(id);
-  const next = nodes(children);
-  const same = next.length === part.childNodes.length && next.every((node, i) => node.isEqualNode(part.childNodes[i]));
+  const needed = [...edits(part, nodes(children))];
   const selection = getSelection();
-  if (!same && (selection.isCollapsed || !selection.containsNode(part, true))) part.replaceChildren(...next);
+  const held = !selection.isCollapsed && needed.some(({ lost }) => lost && selection.getRangeAt(0).intersectsNode(lost));
+  part.classList.toggle("held", held);
+  if (!held) needed.forEach(({ make }) => make());
+  return !held;
 }
 
 const exactFormat = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
@@ -43,6 +73,7 @@ const shortFormat = new Intl.NumberFormat("en", { notation: "compact", maximumSi
 
 export const exact = (n) => exactFormat.format(n);
 export const short = (n) => shortFormat.format(n).replace("K", "k");
+export const rate = (n) => (n < 10 ? String(Number(n.toFixed(2))) : exact(n));
 export const count = (n, noun) => `${exact(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const clock = (time) => new Date(time).toISOString().slice(11, 19);
 export const stamp = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ");
