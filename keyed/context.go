@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// maxOutputSize keeps what a handler emits, with its headers, within a NATS message.
-	maxOutputSize = 900 << 10
 	// maxCallOutput is the most that a handler may emit for one record or timer.
 	maxCallOutput = 64 << 20
 	// maxTimerName is the longest name of a timer, in bytes.
@@ -33,8 +31,8 @@ func (o *Output) Emit(v any) {
 	switch {
 	case err != nil:
 		o.call.Refuse(fmt.Errorf("encode an output: %w", err))
-	case len(data) > maxOutputSize:
-		o.call.Refuse(fmt.Errorf("an output of %d bytes is over the limit of %d", len(data), maxOutputSize))
+	case len(data) > handler.MaxOutputSize:
+		o.call.Refuse(fmt.Errorf("an output of %d bytes is over the limit of %d", len(data), handler.MaxOutputSize))
 	case o.call.OutputBytes+len(data) > maxCallOutput:
 		o.call.Refuse(fmt.Errorf("one call's outputs are over the limit of %d bytes", maxCallOutput))
 	default:
@@ -77,17 +75,36 @@ func (c *Context) Delete() {
 // SetTimer has [TimerHandler.HandleTimer] called for this key at a time, in place of the key's
 // timer of that name if there is one. The time is at least a millisecond after [Context.Now].
 func (c *Context) SetTimer(name string, at time.Time) {
+	c.setTimer(handler.TimerChange{Name: name, At: at})
+}
+
+// Watermark returns how far event time has come: the greatest event time so far, less --lateness.
+// An event before it is late, and still reaches the handler. It is the zero time before the first
+// event and throughout a run without --follow. In an event-time timer it is the timer's time.
+func (c *Context) Watermark() time.Time { return c.call.Watermark }
+
+// SetEventTimer is [Context.SetTimer] in event time: the timer fires when the watermark reaches
+// at, which is at least a millisecond after [Context.Watermark]. The two kinds share their names.
+// When the pipeline ends, every event-time timer fires, and those that it sets then do not.
+func (c *Context) SetEventTimer(name string, at time.Time) {
+	if c.call.NoWatermark && c.call.Err == nil {
+		c.call.Err = errors.New("the pipeline keeps no watermark for event-time timers; turn that on with `millrace update NAME --event-timers`")
+	}
+	c.setTimer(handler.TimerChange{Name: name, At: at, EventTime: true})
+}
+
+func (c *Context) setTimer(t handler.TimerChange) {
 	switch {
 	case !c.hasTimers:
 		c.call.Refuse(errors.New("the handler sets a timer but has no HandleTimer method"))
-	case name == "" || len(name) > maxTimerName:
+	case t.Name == "" || len(t.Name) > maxTimerName:
 		c.call.Refuse(fmt.Errorf("a timer's name must have 1 to %d bytes", maxTimerName))
 	default:
-		c.call.Timers = append(c.call.Timers, handler.TimerChange{Name: name, At: at})
+		c.call.Timers = append(c.call.Timers, t)
 	}
 }
 
-// CancelTimer removes the key's timer of that name, if there is one.
+// CancelTimer removes the key's timer of that name, of either kind, if there is one.
 func (c *Context) CancelTimer(name string) {
 	if name != "" {
 		c.call.Timers = append(c.call.Timers, handler.TimerChange{Name: name, Cancel: true})

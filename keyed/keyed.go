@@ -42,7 +42,8 @@ func (f handlerFunc[S]) Handle(c *Context, state *S, e event.Event) error { retu
 
 // A TimerHandler is a Handler that sets timers.
 type TimerHandler[S any] interface {
-	// HandleTimer is called when a timer of [Context.SetTimer] is due. It fails as Handle does.
+	// HandleTimer is called when a timer of [Context.SetTimer] or [Context.SetEventTimer] is due.
+	// It fails as Handle does.
 	HandleTimer(c *Context, state *S, name string) error
 }
 

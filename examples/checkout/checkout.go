@@ -24,6 +24,8 @@ type ItemAdded struct {
 type Cart struct {
 	SKUs  []string `json:"skus"`
 	Cents int64    `json:"cents"`
+	// Touched is the time of the latest item, in whatever order the events came.
+	Touched time.Time `json:"touched"`
 }
 
 // Reminder is emitted for a cart that was left alone.
@@ -48,7 +50,10 @@ func (carts) Handle(c *keyed.Context, cart *Cart, e event.Event) error {
 		}
 		cart.SKUs = append(cart.SKUs, item.SKU)
 		cart.Cents += item.Cents
-		c.SetTimer("remind", c.Now().Add(patience))
+		if e.Time.After(cart.Touched) {
+			cart.Touched = e.Time
+		}
+		c.SetEventTimer("remind", cart.Touched.Add(patience))
 	case "shop.order.placed":
 		c.CancelTimer("remind")
 		c.Delete()

@@ -15,15 +15,15 @@ func TestOnlyAnAbandonedCartGetsAReminder(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := keyedtest.New(t, definition(), keyedtest.Config{Key: "customer"})
+	p := keyedtest.New(t, definition(), keyedtest.Config{Key: "customer", Time: "at", Lateness: time.Minute})
 	p.Send(events)
-	p.Advance(patience - time.Second)
+	p.Advance(patience - time.Minute) // the last event came two minutes after ann's last item
 	if got := p.Outputs(); len(got) > 0 {
 		t.Fatalf("reminded early: %s", got)
 	}
 	p.Restart()
 	p.Advance(keptFor)
-	if got, want := p.Outputs(), []string{`{"customer":"ann","skus":["teapot","cup"],"cents":3050}`}; !slices.Equal(got, want) {
+	if got, want := p.Outputs(), []string{`{"customer":"ann","skus":["teapot","cup"],"cents":3050,"touched":"2025-12-31T10:05:00Z"}`}; !slices.Equal(got, want) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	if cart, ok := keyedtest.State[Cart](p, "ann"); ok {

@@ -12,7 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/program"
-	"github.com/millrace/millrace/internal/state/aggregate"
 )
 
 // Check holds the first records of each input against a normalized spec. It
@@ -62,7 +61,7 @@ func fieldsOf(s spec.Spec) (needed, wanted []string, err error) {
 	}
 	needed = slices.DeleteFunc(append([]string{s.Key, s.Time}, destination.Fields()...), func(path string) bool { return path == "" })
 	if s.Aggregate != "" {
-		list, err := aggregate.Parse(s.Aggregate)
+		list, err := s.Aggregates()
 		if err != nil {
 			return nil, nil, err
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/millrace/millrace/internal/ingest/input"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/state/aggregate"
 )
 
 // numberFields are the fields that a pipeline reads as numbers.
@@ -22,7 +21,7 @@ type numberFields struct {
 func numbersOf(s spec.Spec) (numberFields, error) {
 	var fields []string
 	if s.Aggregate != "" {
-		list, err := aggregate.Parse(s.Aggregate)
+		list, err := s.Aggregates()
 		if err != nil {
 			return numberFields{}, err
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/handler"
+	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/keyed"
 	"github.com/millrace/millrace/partition"
 )
@@ -31,8 +32,9 @@ type Config struct {
 	KeyGroups    int
 	Partitioner  partition.Partitioner
 	OnMisaligned string
-	MaxDropped   float64 // percent
-	Time         string  // the event-time field
+	MaxDropped   float64       // percent
+	Time         string        // the event-time field
+	Lateness     time.Duration // how far the watermark stays behind the greatest event time
 }
 
 // A DeadLetter is an event, or a timer, that was set aside.
@@ -46,6 +48,7 @@ type Pipeline struct {
 	groups map[int]*engine.Group
 	logs   map[int][][]byte
 	now    time.Time
+	clock  watermark.Generator
 	seq    uint64
 
 	outputs     []string
@@ -55,9 +58,9 @@ type Pipeline struct {
 // New starts a pipeline on one worker, which owns every key group.
 func New(t testing.TB, definition keyed.Definition, c Config) *Pipeline {
 	t.Helper()
-	p := &Pipeline{t: t, logs: map[int][][]byte{}, now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}
+	p := &Pipeline{t: t, logs: map[int][][]byte{}, now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), clock: watermark.NewGenerator()}
 	p.config = engine.Config{
-		Key: c.Key, Time: c.Time, Handler: handler.Ref(definition),
+		Key: c.Key, Time: c.Time, Handler: handler.Ref(definition), EventTime: engine.EventTime{Watermark: true, Lateness: c.Lateness},
 		Scheme: partition.Scheme{
 			Partitioner: cmp.Or(c.Partitioner, partition.Flink), KeyType: cmp.Or(c.KeyType, partition.String), Groups: cmp.Or(c.KeyGroups, 128),
 		},
@@ -108,7 +111,7 @@ func (p *Pipeline) Send(events ...any) {
 func (p *Pipeline) Try(e any) error {
 	p.t.Helper()
 	return p.apply(e, func(r *record.Record) int {
-		group, _ := p.engine.Route(r) // group 0 makes the dead letter of a record with no key
+		group, _ := p.engine.Route(r, &p.clock) // group 0 makes the dead letter of a record with no key
 		return group
 	})
 }
@@ -120,7 +123,10 @@ func (p *Pipeline) TryGroup(group int, e any) error {
 	if group < 0 || group >= p.config.Scheme.Groups {
 		p.t.Fatalf("keyedtest: there is no group %d among %d", group, p.config.Scheme.Groups)
 	}
-	return p.apply(e, func(*record.Record) int { return group })
+	return p.apply(e, func(r *record.Record) int {
+		_, _ = p.engine.Route(r, &p.clock) // for the watermark alone
+		return group
+	})
 }
 
 func (p *Pipeline) apply(e any, route func(*record.Record) int) error {
@@ -139,8 +145,12 @@ func (p *Pipeline) apply(e any, route func(*record.Record) int) error {
 		m.Data, err = json.Marshal(e)
 		p.must(err)
 	}
+	p.engine.Stored(&p.clock, m)
 	for r := range p.engine.Records(m) {
 		index := route(r)
+		if err := p.advance(p.clock.Watermark, index); err != nil {
+			return err
+		}
 		if err := p.step(index, func(g *engine.Group) error { return g.Apply(r, index) }); err != nil {
 			return err
 		}
@@ -154,8 +164,9 @@ func (p *Pipeline) Advance(d time.Duration) {
 	p.must(p.TryAdvance(d))
 }
 
-// TryAdvance moves the clock on, firing timers and expiring state in order of time. The error is
-// one on which a worker would retry; TryAdvance(0) does that.
+// TryAdvance moves the clock on, firing timers and expiring state in order of time. No event
+// comes meanwhile, so after a second the watermark moves on at the clock's pace. The error is one on
+// which a worker would retry; TryAdvance(0) does that.
 func (p *Pipeline) TryAdvance(d time.Duration) error {
 	p.now = p.now.Add(d)
 	for {
@@ -166,7 +177,10 @@ func (p *Pipeline) TryAdvance(d time.Duration) error {
 			}
 		}
 		if first < 0 {
-			return nil
+			return p.advance(p.watermarkAt(p.now))
+		}
+		if err := p.advance(p.watermarkAt(due)); err != nil {
+			return err
 		}
 		if err := p.step(first, func(g *engine.Group) error { return g.Fire(due) }); err != nil {
 			return err
@@ -174,12 +188,41 @@ func (p *Pipeline) TryAdvance(d time.Duration) error {
 	}
 }
 
+// End ends the pipeline, which fires every event-time timer, and ends the test on an error.
+func (p *Pipeline) End() {
+	p.t.Helper()
+	p.clock.Watermark = watermark.End
+	p.must(p.advance(watermark.End))
+}
+
+// Watermark returns how far event time has come, which is the zero time before the first event.
+func (p *Pipeline) Watermark() time.Time { return p.watermarkAt(p.now).Time() }
+
+func (p *Pipeline) watermarkAt(now time.Time) watermark.Time {
+	quiet := p.clock
+	quiet.Message(watermark.Of(now))
+	return min(quiet.Watermark, watermark.End)
+}
+
+// advance gives a watermark to the groups that wait for it, the earliest first, and to some more.
+func (p *Pipeline) advance(to watermark.Time, more ...int) error {
+	due := slices.DeleteFunc(slices.Sorted(maps.Keys(p.groups)), func(index int) bool { return p.groups[index].Deadline() > to })
+	slices.SortStableFunc(due, func(a, b int) int { return cmp.Compare(p.groups[a].Deadline(), p.groups[b].Deadline()) })
+	for _, index := range append(due, more...) {
+		if err := p.step(index, func(g *engine.Group) error { return g.Advance(to) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // step does something to a group and commits it.
 func (p *Pipeline) step(index int, do func(*engine.Group) error) error {
 	for g := p.group(index); ; {
 		err := do(g)
+		outbox, damage := g.TakeOutbox()
+		p.must(damage)
 		p.logs[index] = append(p.logs[index], g.Delta(nil))
-		outbox := g.TakeOutbox()
 		for _, output := range outbox.Outputs {
 			p.outputs = append(p.outputs, string(output))
 		}

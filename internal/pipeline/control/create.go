@@ -203,8 +203,8 @@ func (r *Registry) inspectSource(ctx context.Context, s spec.Spec) (source.Origi
 		} else if err != nil {
 			return source.Origin{}, err
 		}
-		if upstream.Spec.Handler == "" {
-			return source.Origin{}, spec.Errorf("--from %s: only a pipeline with a --handler has outputs", s.From)
+		if !upstream.Spec.HasOutputs() {
+			return source.Origin{}, spec.Errorf("--from %s: that pipeline has no outputs; those come of --handler, --aggregate-window, --session-gap or --emit changes", s.From)
 		}
 		name, expired = upstream.Out().Name(), upstream.State().Expired
 	}

@@ -31,17 +31,17 @@ type Progress struct {
 	// Rejected counts the dead letters and drops since Records last rose. Report fills it in.
 	Rejected int64 `json:"rejected,omitempty"`
 	// Waiting says in a sentence what the stage is waiting for, if anything.
-	Waiting string `json:"waiting,omitempty"`
+	Waiting   string    `json:"waiting,omitempty"`
+	Watermark time.Time `json:"watermark,omitzero"`
 	// Throughput is filled in by Report.
 	Throughput Throughput `json:"pace,omitzero"`
 
 	// The files stage.
-	Bundles   int64      `json:"bundles,omitempty"` // that have a winner
-	Commits   int64      `json:"commits,omitempty"`
-	Files     int64      `json:"files,omitempty"` // committed
-	Bytes     int64      `json:"bytes,omitempty"` // committed
-	Watermark time.Time  `json:"watermark,omitzero"`
-	Passed    gap.Record `json:"passed,omitzero"`
+	Bundles int64      `json:"bundles,omitempty"` // that have a winner
+	Commits int64      `json:"commits,omitempty"`
+	Files   int64      `json:"files,omitempty"` // committed
+	Bytes   int64      `json:"bytes,omitempty"` // committed
+	Passed  gap.Record `json:"passed,omitzero"`
 	// Uncommitted is the number of records in temp objects that wait for a commit.
 	Uncommitted int64 `json:"uncommitted,omitempty"`
 
@@ -49,6 +49,7 @@ type Progress struct {
 	Keys       int64    `json:"keys,omitempty"`
 	Misaligned int64    `json:"misaligned,omitempty"`
 	Dropped    int64    `json:"dropped,omitempty"`
+	Late       int64    `json:"late,omitempty"` // of the dead letters
 	Outputs    int64    `json:"outputs,omitempty"`
 	Workers    []Worker `json:"workers,omitempty"`
 	Load       []int64  `json:"load,omitempty"` // records applied, by key group

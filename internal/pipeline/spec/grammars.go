@@ -7,7 +7,6 @@ import (
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/state/aggregate"
 )
 
 // checkGrammars has each setting that is a small language read by its own parser.
@@ -20,11 +19,6 @@ func (s *Spec) checkGrammars() error {
 			if _, err := record.NewScanner(field.path); err != nil {
 				return fmt.Errorf("--%s: %w", field.flag, err)
 			}
-		}
-	}
-	if s.Aggregate != "" {
-		if _, err := aggregate.Parse(s.Aggregate); err != nil {
-			return err
 		}
 	}
 	if s.HasFiles() {

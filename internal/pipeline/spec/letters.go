@@ -7,7 +7,6 @@ import (
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
-	"github.com/millrace/millrace/internal/state/aggregate"
 )
 
 // Letters returns the maker of a stage's dead letters.
@@ -18,7 +17,7 @@ func (s *Spec) Letters(stage string) deadletter.Keeper {
 		NeedsTime:    slices.Contains(paths, messageTime),
 		Headers:      headersIn(slices.Concat(s.paths(deadletter.Files), s.paths(deadletter.Keyed))),
 		NeedsHeaders: headersIn(paths),
-		AllHeaders:   stage == deadletter.Keyed && s.Handler != "",
+		AllHeaders:   stage == deadletter.Keyed && s.Handler != "" || s.KeyedWindows(),
 	}
 	// A later revision may read the time. A batch has none, and must make the same files at any hour.
 	k.Time = k.NeedsTime || !s.Batch
@@ -41,7 +40,7 @@ func (s *Spec) paths(stage string) (paths []string) {
 		}
 	case stage == deadletter.Keyed && s.HasKeyed():
 		paths, timed = []string{s.Key}, s.Handler != ""
-		if list, err := aggregate.Parse(s.Aggregate); err == nil {
+		if list, err := s.Aggregates(); err == nil {
 			paths = append(paths, list.Fields()...)
 		}
 	}

@@ -18,9 +18,18 @@ const (
 	// Parquet2 and CSV2 are version 2 of those files, and of the columns that they may have.
 	Parquet2 Requirement = "parquet-2"
 	CSV2     Requirement = "csv-2"
+	// DistinctCounts reads count(distinct f) as such, and not as the count of a field of that name.
+	DistinctCounts Requirement = "distinct-counts"
+	// MoreAggregates is first, the percentiles and named aggregates.
+	MoreAggregates Requirement = "more-aggregates"
+	// SingleOutputs sends one output a message, unless --pack-outputs says otherwise.
+	SingleOutputs Requirement = "single-outputs"
+	// Watermarks keeps a watermark for a handler.
+	Watermarks Requirement = "watermarks"
 )
 
 var features = []Requirement{
+	DistinctCounts, MoreAggregates, SingleOutputs, Watermarks,
 	Barriers,
 	Gaps,
 	Parquet2, CSV2,

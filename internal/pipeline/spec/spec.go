@@ -30,7 +30,8 @@ type Spec struct {
 	Source
 	Files `needs:"to"`
 	EventTime
-	Keyed `needs:"aggregate,handler"`
+	Keyed       `needs:"aggregate,handler"`
+	KeyedOutput `needs:"aggregate,handler"`
 	Storage
 
 	// Batch is set by run without --follow: bundles are cut by size alone and
@@ -77,14 +78,14 @@ type EventTime struct {
 	TimeFormat string        `json:"time-format,omitempty" change:"revisable" needs:"time" help:"how --time is written, such as '%d/%m/%Y %H:%M' (default: detected)"`
 	Timezone   string        `json:"timezone,omitempty" change:"revisable" help:"zone of times that name none, such as Europe/Paris (default UTC)"`
 	Window     time.Duration `json:"window,omitempty" change:"revisable" needs:"to" help:"commit files in tumbling windows of this length (default: once, at the end)"`
-	Lateness   time.Duration `json:"lateness,omitempty" change:"revisable" needs:"window" help:"how long a window waits for late records"`
+	Lateness   time.Duration `json:"lateness,omitempty" change:"revisable" needs:"window,aggregate-window,session-gap,handler" help:"how long a window or an event-time timer waits for late records"`
 }
 
 // Keyed is the keyed stage.
 type Keyed struct {
 	Key            string        `json:"key,omitempty" value:"field" help:"field that holds the key"`
 	KeyType        string        `json:"key-type,omitempty" help:"string, int32 or int64 (default string)"`
-	Aggregate      string        `json:"aggregate,omitempty" list:"comma" help:"what to keep for each key: count,sum(f),min(f),max(f),avg(f),last(f)"`
+	Aggregate      string        `json:"aggregate,omitempty" list:"comma" help:"what to keep for each key: count, count(distinct f), sum(f), min(f), max(f), avg(f), first(f), last(f), p95(f), each perhaps with as NAME"`
 	Handler        string        `json:"handler,omitempty" help:"the Go handler that keeps each key's state"`
 	KeyGroups      int           `json:"key-groups,omitempty" help:"number of key groups, and so the most workers; fixed for good (default 128)"`
 	Partitioner    string        `json:"partitioner,omitempty" help:"flink, nats or kafka (default flink)"`

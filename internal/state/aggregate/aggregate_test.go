@@ -16,7 +16,7 @@ import (
 
 // fold renders the state after a record {"v":value} for each value; "-" stands for none.
 func fold(text string, values ...string) (string, error) {
-	l, err := aggregate.Parse(text)
+	l, err := aggregate.Parse(text, aggregate.Options{})
 	if err != nil {
 		return "", err
 	}
@@ -46,9 +46,11 @@ func stateAfter(l *aggregate.List, values []string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if state, err = l.Update(nil, state, operands); err != nil {
+		kept, rest, err := l.Update(nil, state, operands, 0)
+		if err != nil {
 			return nil, err
 		}
+		state = append(state[:kept], rest...)
 	}
 	return state, nil
 }
@@ -63,7 +65,7 @@ func TestRankIsTheFirstAggregate(t *testing.T) {
 		{"last(v)", `7 "x"`, "NaN"},
 		{"min(v)", `null`, "NaN"},
 	} {
-		l, err := aggregate.Parse(c.list)
+		l, err := aggregate.Parse(c.list, aggregate.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -132,7 +134,7 @@ func TestTheWidestNumbersAddUp(t *testing.T) {
 }
 
 func TestParse(t *testing.T) {
-	l, err := aggregate.Parse("count,last(note),sum(Amount (EUR, net)),max(Amount (EUR, net))")
+	l, err := aggregate.Parse("count,last(note),sum(Amount (EUR, net)),max(Amount (EUR, net))", aggregate.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -143,7 +145,7 @@ func TestParse(t *testing.T) {
 		"": "use count", "count,": "use count", "median(x)": "use count", "sum(a)b": "use count", "sum": "name a field",
 		"sum(x": "not closed", "sum)": "has no (", "count,count(*)": "twice",
 	} {
-		if _, err := aggregate.Parse(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := aggregate.Parse(text, aggregate.Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/decimal"
@@ -32,11 +30,17 @@ func (l *List) Read(dst []byte, s *record.Scanner) ([]byte, error) {
 			dst = append(dst, 0) // null, in each kind of operand
 		case t.function == countValues:
 			dst = append(dst, 1)
-		case t.function == last:
+		case t.function == distinct:
+			text, err := identity(s, t.field, v)
+			if err != nil {
+				return nil, err
+			}
+			dst = varint.AppendBytes(append(dst, 1), text)
+		case t.function == last || t.function == first:
 			text := oneLine(v)
 			// Sharing the limit out lets Read alone decide, without the state.
 			if most := handler.MaxStateSize / len(l.terms); len(text) > most {
-				return nil, fmt.Errorf("field `%s` has %d bytes, over the limit of %d for last", l.fields[t.field], len(text), most)
+				return nil, fmt.Errorf("field `%s` has %d bytes, over the limit of %d for %s", l.fields[t.field], len(text), most, t.label)
 			}
 			dst = varint.AppendBytes(dst, text)
 		default:
@@ -44,10 +48,33 @@ func (l *List) Read(dst []byte, s *record.Scanner) ([]byte, error) {
 			if err != nil {
 				return nil, err
 			}
-			dst = appendDecimal(dst, d)
+			if t.function == percentile {
+				dst = binary.AppendVarint(append(dst, 1), bucketOf(d))
+			} else {
+				dst = appendDecimal(dst, d)
+			}
 		}
 	}
 	return dst, nil
+}
+
+// maxDistinctValue is the longest value that a distinct count takes, in bytes.
+const maxDistinctValue = 64 << 10
+
+// identity returns the bytes by which a distinct count tells values apart: a string's text, so that
+// a CSV cell is the value that it spells, and a number in its shortest form.
+func identity(s *record.Scanner, field int, v record.Value) ([]byte, error) {
+	switch {
+	case len(v.Raw) > maxDistinctValue:
+		return nil, fmt.Errorf("field `%s` has %d bytes, over the limit of %d for a distinct count; count its sha256, made with --set",
+			s.Path(field), len(v.Raw), maxDistinctValue)
+	case v.Kind == record.String:
+		return v.Text(nil), nil
+	case v.Kind == record.Number:
+		d, err := decimal.Field(s, field, v)
+		return d.AppendJSON(nil), err
+	}
+	return oneLine(v), nil
 }
 
 func oneLine(v record.Value) []byte {
@@ -60,9 +87,19 @@ func oneLine(v record.Value) []byte {
 	return v.Raw
 }
 
-// Update appends the state that results from folding operands into a state, which is nil for a
-// new key. The result is never empty.
-func (l *List) Update(dst, state, operands []byte) ([]byte, error) {
+// Update folds the operands of a record with the given event time into a state, which is nil for
+// a new key. The next state is the first kept bytes of that one, and then what it appends to dst.
+// It is never empty. An error is [ErrDamaged], or the reason for the record's dead letter.
+func (l *List) Update(dst, state, operands []byte, at int64) (kept int, rest []byte, err error) {
+	if l.grows {
+		return l.extend(dst, state, operands, at)
+	}
+	rest, err = l.fold(dst, state, operands, at)
+	return 0, rest, err
+}
+
+// fold appends the next state whole. With a list that grows, there must be no state before.
+func (l *List) fold(dst, state, operands []byte, at int64) ([]byte, error) {
 	if state == nil {
 		state = l.empty
 	}
@@ -88,17 +125,19 @@ func (l *List) Update(dst, state, operands []byte) ([]byte, error) {
 				dst = binary.AppendUvarint(dst, n)
 			}
 		case minimum, maximum:
-			best, v := readDecimal(&old), readDecimal(&in)
-			if !best.Valid() || v.Valid() && (v.Compare(best) < 0) == (f == minimum) {
-				best = v
+			dst = appendDecimal(dst, extreme(readDecimal(&old), readDecimal(&in), f))
+		case first, last:
+			dst = l.appendPick(dst, l.readPick(&old).or(pick{in.Bytes(), at}, f, l.byTime))
+		case distinct:
+			n := old.Uint() + in.Uint()
+			if dst = binary.AppendUvarint(dst, n); n > 0 {
+				dst = varint.AppendBytes(dst, in.Bytes())
 			}
-			dst = appendDecimal(dst, best)
-		case last:
-			kept := old.Bytes()
-			if v := in.Bytes(); len(v) > 0 {
-				kept = v
+		case percentile:
+			n := old.Uint() + in.Uint()
+			if dst = binary.AppendUvarint(dst, n); n > 0 {
+				dst = append(binary.AppendVarint(dst, in.Int()), 1)
 			}
-			dst = varint.AppendBytes(dst, kept)
 		}
 	}
 	if !old.Done() || !in.Done() {
@@ -107,53 +146,31 @@ func (l *List) Update(dst, state, operands []byte) ([]byte, error) {
 	return dst, nil
 }
 
-// Rank returns about the value of a state's first aggregate, or NaN if that is no number.
-func (l *List) Rank(state []byte) float64 {
-	r := varint.NewReader(state)
-	switch l.terms[0].function {
-	case countRecords, countValues:
-		return float64(r.Uint())
-	case sum, minimum, maximum:
-		return readDecimal(&r).Float()
-	case average:
-		return readDecimal(&r).Float() / float64(r.Uint())
-	case last:
-		if n, err := strconv.ParseFloat(string(r.Bytes()), 64); !errors.Is(err, strconv.ErrSyntax) {
-			return n
-		}
-	}
-	return math.NaN()
+// A pick is the value of first or last, which is empty if there is none, and its event time.
+type pick struct {
+	value []byte
+	at    int64
 }
 
-// AppendJSON renders a state as an object with a member for each aggregate, in the list's order.
-// An aggregate that has seen no value is null.
-func (l *List) AppendJSON(dst, state []byte) ([]byte, error) {
-	r := varint.NewReader(state)
-	before := byte('{')
-	for _, t := range l.terms {
-		dst = append(record.AppendString(append(dst, before), t.label), ':')
-		before = ','
-		switch t.function {
-		case countRecords, countValues:
-			dst = strconv.AppendUint(dst, r.Uint(), 10)
-		case sum, minimum, maximum:
-			dst = readDecimal(&r).AppendJSON(dst)
-		case average:
-			mean, err := readDecimal(&r).Div(decimal.New(int64(r.Uint()), 0))
-			if err != nil {
-				return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-			}
-			dst = mean.AppendJSON(dst)
-		case last:
-			if v := r.Bytes(); len(v) > 0 {
-				dst = append(dst, v...)
-			} else {
-				dst = append(dst, "null"...)
-			}
-		}
+// or chooses between p and one that came after it.
+func (p pick) or(next pick, f function, byTime bool) pick {
+	earlier := byTime && next.at < p.at
+	if len(p.value) == 0 || len(next.value) > 0 && earlier == (f == first) {
+		return next
 	}
-	if !r.Done() {
-		return nil, ErrDamaged
+	return p
+}
+
+func (l *List) readPick(r *varint.Reader) (p pick) {
+	if p.value = r.Bytes(); l.byTime && len(p.value) > 0 {
+		p.at = r.Int()
 	}
-	return append(dst, '}'), nil
+	return p
+}
+
+func (l *List) appendPick(dst []byte, p pick) []byte {
+	if dst = varint.AppendBytes(dst, p.value); l.byTime && len(p.value) > 0 {
+		dst = binary.AppendVarint(dst, p.at)
+	}
+	return dst
 }

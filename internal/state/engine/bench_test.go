@@ -24,9 +24,9 @@ func workload(b *testing.B, c engine.Config, keys int) (*engine.Engine, []*engin
 	for i := range events {
 		r := recordOf(`{"id":%d,"k":"user-%07d","type":"purchase","v":%d.%02d,"at":"2026-12-25T10:00:00Z","geo":{"country":"FR","city":"Lyon"},"note":"%060d"}`,
 			i, i*7919%keys, i%500, i%100, i)
-		group, err := e.Route(r)
+		group, err := e.Route(r, nil)
 		must(b, err)
-		projection, _, _ := e.Project(nil, r)
+		projection, _, _ := e.Project(nil, r, nil)
 		events[i] = routed{r, group, projection}
 	}
 	return e, groups, events
@@ -49,7 +49,7 @@ func benchmarkSteps(b *testing.B, order string, c engine.Config, e *engine.Engin
 	for name, step := range map[string]func(*routed) error{
 		"Apply":          func(r *routed) error { return groups[r.group].Apply(r.record, r.group) },
 		"ApplyProjected": func(r *routed) error { return groups[r.group].ApplyProjected(r.projection) },
-		"Project":        func(r *routed) (err error) { buf, _, err = e.Project(buf[:0], r.record); return err },
+		"Project":        func(r *routed) (err error) { buf, _, err = e.Project(buf[:0], r.record, nil); return err },
 		"GuardAlone": func(r *routed) error {
 			r.group = c.Scheme.GroupOfBytes(r.projection[1 : 1+r.projection[0]])
 			return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/handler"
+	"github.com/millrace/millrace/internal/state/watermark"
 )
 
 const (
@@ -35,14 +36,20 @@ func (g *Group) handle(r *record.Record, key []byte) error {
 	if !ok {
 		return nil
 	}
+	if clock := g.ownClock(); clock != nil && g.engine.Step() > 0 {
+		clock.Event(watermark.Of(e.Time), watermark.Span(g.engine.time.Lateness))
+		if err := g.Advance(clock.Watermark); err != nil {
+			return err
+		}
+	}
 	slot, state := g.table.find(key)
-	c := &handler.Call{Key: string(key), Group: g.index, Now: r.Msg.Time, State: state}
-	ok, err := g.call(c, r, func() error { return h.Event(c, e) })
+	c := &handler.Call{Key: string(key), Group: g.index, Now: r.Msg.Time, State: state, Watermark: g.clock.Watermark.Time(), NoWatermark: !g.engine.time.Watermark}
+	ok, err := g.call(c, func() *record.Record { return r }, func() error { return h.Event(c, e) })
 	if err != nil {
 		return fmt.Errorf("handler %q failed on key %q at stream sequence %d: %w", h.Name, key, r.Msg.Seq, err)
 	}
 	if ok {
-		g.store(slot, c, true)
+		g.store(slot, c, c.Now)
 		g.counts.Applied++
 	}
 	return nil
@@ -54,7 +61,7 @@ func (g *Group) handleMisaligned(r *record.Record, s guard.Stray) error {
 		return nil
 	}
 	h, c := g.engine.handler, &handler.Call{}
-	if _, err := g.call(c, r, func() error {
+	if _, err := g.call(c, func() *record.Record { return r }, func() error {
 		return h.Misaligned(c, handler.Misaligned{Key: s.Key, Belongs: s.Belongs, Arrived: s.Arrived}, e)
 	}); err != nil {
 		return fmt.Errorf("handler %q failed on misaligned key %q at stream sequence %d: %w", h.Name, s.Key, s.Seq, err)
@@ -95,8 +102,8 @@ func (g *Group) Fire(now time.Time) error {
 		}
 		if t := g.timers.queue[0]; t.name == expiry {
 			g.expire(t.timerID)
-		} else if err := g.fire(t.timerID, time.Unix(0, t.at).UTC()); err != nil {
-			return fmt.Errorf("handler %q failed on timer %q of key %q: %w", g.engine.handler.Name, t.name, t.key, err)
+		} else if err := g.fire(&g.timers, time.Unix(0, t.at).UTC()); err != nil {
+			return err
 		}
 		g.dirty = true
 	}
@@ -111,29 +118,46 @@ func (g *Group) expire(id timerID) {
 	}
 }
 
-func (g *Group) fire(id timerID, at time.Time) error {
-	h := g.engine.handler
-	if h.Timer == nil {
-		return errors.New("it has no HandleTimer method; run a build that has one")
+// fire runs the first of the timers, which is due at the given time.
+func (g *Group) fire(ts *timers, at time.Time) error {
+	h, id := g.engine.handler, ts.queue[0].timerID
+	if h == nil {
+		return errNoHandler
 	}
 	slot, state := g.table.find([]byte(id.key))
 	// Starting as deleted means that a timer creates no state unless it sets something.
-	c := &handler.Call{Key: id.key, Group: g.index, Now: at, State: state, Deleted: state == nil}
-	ok, err := g.call(c, nil, func() error { return h.Timer(c, id.name) })
-	if err != nil {
-		return err
+	c := &handler.Call{
+		Key: id.key, Group: g.index, Now: at, State: state, Deleted: state == nil,
+		Watermark: g.clock.Watermark.Time(), NoWatermark: !g.engine.time.Watermark,
 	}
-	g.timers.unschedule(id)
+	renewed := at
+	if ts == &g.alarms {
+		// How far the watermark has jumped depends on the rounds, so the timer does not see that.
+		c.Watermark, renewed = at, g.clock.Stored.Time()
+	}
+	if state != nil {
+		renewed = time.Time{}
+	}
+	ok, err := g.call(c, func() *record.Record { return timerRecord(id, at) }, func() error {
+		if h.Timer == nil {
+			return errors.New("it has no HandleTimer method; run a build that has one")
+		}
+		return h.Timer(c, id.name)
+	})
+	if err != nil {
+		return fmt.Errorf("handler %q failed on timer %q of key %q: %w", h.Name, id.name, id.key, err)
+	}
+	ts.unschedule(id)
 	if ok {
-		g.store(slot, c, state == nil)
+		g.store(slot, c, renewed)
 	}
 	g.counts.Timers++
 	return nil
 }
 
-// call runs the handler for a record or, if r is nil, for the first timer. It puts what the call
-// sent in the outbox and reports true, or makes a permanent failure a dead letter.
-func (g *Group) call(c *handler.Call, r *record.Record, run func() error) (ok bool, err error) {
+// call runs the handler. It puts what the call sent in the outbox and reports true, or makes a
+// permanent failure a dead letter, of the record that about gives.
+func (g *Group) call(c *handler.Call, about func() *record.Record, run func() error) (ok bool, err error) {
 	err = protect(run)
 	if err = cmp.Or(c.Err, err); handler.IsPermanent(err) {
 		c.Reasons, c.Outputs, c.OutputBytes = []string{err.Error()}, nil, 0
@@ -141,10 +165,7 @@ func (g *Group) call(c *handler.Call, r *record.Record, run func() error) (ok bo
 		return false, err
 	}
 	for _, reason := range c.Reasons {
-		if r == nil {
-			r = timerRecord(g.timers.queue[0], c.Now)
-		}
-		g.deadLetter(r, cmp.Or(reason, "the handler gave no reason"))
+		g.deadLetter(about(), cmp.Or(reason, "the handler gave no reason"))
 	}
 	g.outbox.Outputs = append(g.outbox.Outputs, c.Outputs...)
 	g.outboxSize += c.OutputBytes
@@ -153,25 +174,31 @@ func (g *Group) call(c *handler.Call, r *record.Record, run func() error) (ok bo
 }
 
 // timerRecord stands for a timer in a dead letter.
-func timerRecord(t *timer, at time.Time) *record.Record {
+func timerRecord(t timerID, at time.Time) *record.Record {
 	data := record.AppendString([]byte(`{"key":`), t.key)
 	data = record.AppendString(append(data, `,"timer":`...), t.name)
 	data = fmt.Appendf(data, `,"due":%q}`, at.Format(time.RFC3339Nano))
 	return &record.Record{Msg: &record.Message{Time: at}, Data: data}
 }
 
-// store keeps a call's state and timers. With renew, the state's time to live starts again.
-func (g *Group) store(slot *slot, c *handler.Call, renew bool) {
+// store keeps a call's state and timers. The state's time to live starts again at renewed, unless that is zero.
+func (g *Group) store(slot *slot, c *handler.Call, renewed time.Time) {
 	g.table.put(slot, []byte(c.Key), c.State, true)
 	if ttl := g.engine.handler.TTL; c.State == nil || ttl == 0 {
 		g.timers.unschedule(timerID{c.Key, expiry})
-	} else if renew {
-		g.timers.schedule(timerID{c.Key, expiry}, nanos(c.Now.Add(ttl)))
+	} else if !renewed.IsZero() {
+		g.timers.schedule(timerID{c.Key, expiry}, nanos(renewed.Add(ttl)))
 	}
 	for _, change := range c.Timers {
-		if id := (timerID{c.Key, change.Name}); change.Cancel {
+		switch id := (timerID{c.Key, change.Name}); {
+		case change.Cancel, change.EventTime && g.clock.Watermark == watermark.End: // or the end might never come
 			g.timers.unschedule(id)
-		} else {
+			g.alarms.unschedule(id)
+		case change.EventTime:
+			g.timers.unschedule(id)
+			g.alarms.schedule(id, int64(min(max(watermark.Of(change.At), watermark.Of(c.Watermark.Add(minTimerDelay))), watermark.End-1)))
+		default:
+			g.alarms.unschedule(id)
 			g.timers.schedule(id, max(nanos(change.At), nanos(c.Now.Add(minTimerDelay))))
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"iter"
-	"maps"
 	"slices"
 
 	"github.com/millrace/millrace/internal/record/keying"
@@ -20,6 +19,7 @@ import (
 // varints, and byte strings begin with their length.
 //
 //	version, kind, group
+//	from version 2, a bit for each optional section that follows the timers
 //	the scheme that the keys were grouped by: partitioner, key type, number of groups
 //	counts, in the order of Counts.fields
 //	the guard's tally: records seen, number of drops, then each drop's distance back
@@ -28,9 +28,13 @@ import (
 //	to the end, for each key: key, state (empty if deleted)
 //	CRC-32 of all that, in 4 little-endian bytes
 const (
-	version = 1
+	version = 2
 
 	kindDelta, kindSnapshot = 0, 1
+
+	// The optional sections. An entry that has none is of version 1.
+	sectionEventTime = 1 << 0
+	allSections      = sectionEventTime
 )
 
 // Errors of stored bytes. Each calls for a halt.
@@ -41,23 +45,27 @@ var (
 
 // Delta appends what has changed since the last delta or snapshot, and counts it as committed.
 // If storing it fails, the group must be dropped and restored.
-func (g *Group) Delta(dst []byte) []byte {
-	return g.encode(dst, kindDelta, slices.SortedFunc(maps.Keys(g.timers.changed), timerID.compare), g.table.changes())
-}
+func (g *Group) Delta(dst []byte) []byte { return g.encode(dst, kindDelta, g.table.changes()) }
 
 // Snapshot is Delta with everything in it: nothing stored before it is needed any more.
 func (g *Group) Snapshot(dst []byte) []byte {
-	ids := make([]timerID, len(g.timers.queue))
-	for i, t := range g.timers.queue {
-		ids[i] = t.timerID
-	}
 	const header = 256
-	return g.encode(slices.Grow(dst, g.Size()+header), kindSnapshot, ids, g.table.live())
+	return g.encode(slices.Grow(dst, g.Size()+header), kindSnapshot, g.table.live())
 }
 
-func (g *Group) encode(dst []byte, kind byte, timerIDs []timerID, rows iter.Seq[row]) []byte {
-	start := len(dst)
-	dst = binary.AppendUvarint(append(dst, version, kind), uint64(g.index))
+func (g *Group) sections() (sections uint64) {
+	if g.engine.time.Watermark {
+		sections |= sectionEventTime
+	}
+	return sections
+}
+
+func (g *Group) encode(dst []byte, kind byte, rows iter.Seq[row]) []byte {
+	start, sections := len(dst), g.sections()
+	if dst = binary.AppendUvarint(append(dst, 1, kind), uint64(g.index)); sections != 0 {
+		dst[start] = version
+		dst = binary.AppendUvarint(dst, sections)
+	}
 	scheme := g.engine.scheme
 	dst = varint.AppendBytes(varint.AppendBytes(dst, string(scheme.Partitioner)), string(scheme.KeyType))
 	dst = binary.AppendUvarint(dst, uint64(scheme.Groups))
@@ -65,21 +73,16 @@ func (g *Group) encode(dst []byte, kind byte, timerIDs []timerID, rows iter.Seq[
 		dst = binary.AppendUvarint(dst, *n)
 	}
 	dst = appendTally(dst, g.tally)
-	dst = binary.AppendUvarint(dst, uint64(len(timerIDs)))
-	for _, id := range timerIDs {
-		dst = varint.AppendBytes(varint.AppendBytes(dst, id.key), id.name)
-		if t := g.timers.byID[id]; t != nil {
-			dst = binary.AppendVarint(append(dst, 1), t.at)
-		} else {
-			dst = append(dst, 0)
-		}
+	dst = g.timers.encode(dst, kind == kindSnapshot)
+	if sections&sectionEventTime != 0 {
+		dst = g.appendEventTime(dst, kind == kindSnapshot)
 	}
 	dst = binary.AppendUvarint(dst, uint64(g.table.keys))
 	for r := range rows {
 		dst = varint.AppendBytes(varint.AppendBytes(dst, r.key()), r.state())
 	}
 	g.table.settle()
-	g.timers.changed, g.fired, g.dirty = nil, 0, false
+	g.fired, g.dirty = 0, false
 	return binary.LittleEndian.AppendUint32(dst, crc32.ChecksumIEEE(dst[start:]))
 }
 
@@ -107,7 +110,11 @@ func (g *Group) Restore(data []byte) error {
 	}
 	r := varint.NewReader(body)
 	v, kind, index := r.Uint(), r.Uint(), r.Uint()
-	if v != version || kind > kindSnapshot || index != uint64(g.index) {
+	var sections uint64
+	if v > 1 {
+		sections = r.Uint()
+	}
+	if v == 0 || sections&^allSections != 0 || kind > kindSnapshot || index != uint64(g.index) {
 		return fmt.Errorf("%w: group %d was given an entry of version %d, kind %d, group %d", ErrDamaged, g.index, v, kind, index)
 	}
 	stored := partition.Scheme{Partitioner: partition.Partitioner(r.Bytes()), KeyType: partition.KeyType(r.Bytes()), Groups: int(r.Uint())}
@@ -121,7 +128,10 @@ func (g *Group) Restore(data []byte) error {
 		*n = r.Uint()
 	}
 	g.tally = readTally(&r)
-	g.readTimers(&r)
+	g.timers.restore(&r)
+	if sections&sectionEventTime != 0 {
+		g.readEventTime(&r)
+	}
 	keys := g.readStates(&r)
 	if !r.Done() {
 		return fmt.Errorf("%w: an entry of group %d cannot be read", ErrDamaged, g.index)
@@ -138,16 +148,6 @@ func readTally(r *varint.Reader) guard.Tally {
 		t.Drops = append(t.Drops, t.Seen-r.Uint())
 	}
 	return t
-}
-
-func (g *Group) readTimers(r *varint.Reader) {
-	for range r.Count() {
-		if id := (timerID{key: string(readKey(r)), name: string(r.Bytes())}); r.Uint() == 1 {
-			g.timers.set(id, r.Int())
-		} else {
-			g.timers.cancel(id)
-		}
-	}
 }
 
 // readStates returns the number of keys that the group should then have.

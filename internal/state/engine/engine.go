@@ -11,6 +11,8 @@
 package engine
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"iter"
@@ -24,6 +26,7 @@ import (
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/partition"
 )
 
@@ -33,33 +36,45 @@ type Config struct {
 	Scheme    partition.Scheme
 	Guard     guard.Policy
 	Aggregate string
+	Reading   aggregate.Options
 	Handler   handler.Ref
 	Letters   deadletter.Keeper
 
-	// The event time that a handler sees; without Time it is the message's.
+	EmitChanges bool
+
+	// The event time of handlers and windows; without Time it is the message's.
 	Time, TimeFormat, Timezone string
+	EventTime                  EventTime
 }
 
 // ConfigOf takes the settings from a normalized spec, which leaves out the handler.
 func ConfigOf(s *spec.Spec) Config {
 	return Config{
-		Key:        s.Key,
-		Scheme:     s.Scheme(),
-		Guard:      guard.Policy{Mode: guard.Mode(s.OnMisaligned), MaxDropped: s.MaxDropped},
-		Aggregate:  s.Aggregate,
-		Letters:    s.Letters(deadletter.Keyed),
-		Time:       s.Time,
-		TimeFormat: s.TimeFormat,
-		Timezone:   s.Timezone,
+		Letters:     s.Letters(deadletter.Keyed),
+		Key:         s.Key,
+		Scheme:      s.Scheme(),
+		Guard:       guard.Policy{Mode: guard.Mode(s.OnMisaligned), MaxDropped: s.MaxDropped},
+		Aggregate:   s.Aggregate,
+		Time:        s.Time,
+		TimeFormat:  s.TimeFormat,
+		Timezone:    s.Timezone,
+		Reading:     s.AggregateOptions(),
+		EmitChanges: s.EmitsChanges(),
+		EventTime: EventTime{
+			Watermark: s.KeyedWatermark(), Lateness: s.Lateness, Bounded: s.Batch, PerGroup: s.SkipShuffle,
+			Windows: Windows{Length: s.AggregateWindow, Slide: cmp.Or(s.AggregateSlide, s.AggregateWindow), Gap: s.SessionGap},
+		},
 	}
 }
 
 // An Engine holds what a pipeline's groups share. It and its groups are for one goroutine at a time.
 type Engine struct {
-	scheme     partition.Scheme
-	policy     guard.Policy
-	aggregates *aggregate.List  // nil if the state is a handler's
-	handler    *handler.Handler // nil with aggregates, and in a reader
+	scheme       partition.Scheme
+	policy       guard.Policy
+	aggregates   *aggregate.List  // nil if the state is a handler's
+	handler      *handler.Handler // nil with aggregates, and in a reader
+	time         EventTime
+	emitsChanges bool
 
 	program *program.Program
 	letters deadletter.Keeper
@@ -67,7 +82,8 @@ type Engine struct {
 	evidence  *guard.Evidence
 	lastStray guard.Stray
 
-	operands, state []byte // scratch
+	operands, state, row []byte // scratch
+	merging              [][]byte
 }
 
 // New returns an engine whose groups apply records.
@@ -89,13 +105,15 @@ func NewReader(c Config) (e *Engine, err error) {
 	if err := c.Guard.Validate(); err != nil {
 		return nil, err
 	}
-	e = &Engine{scheme: c.Scheme, policy: c.Guard, letters: c.Letters, evidence: guard.NewEvidence(c.Scheme)}
+	e = &Engine{scheme: c.Scheme, policy: c.Guard, letters: c.Letters, time: c.EventTime, emitsChanges: c.EmitChanges, evidence: guard.NewEvidence(c.Scheme)}
 	reads := program.Config{Key: c.Key, Scheme: c.Scheme}
-	if c.Aggregate == "" {
+	if c.Aggregate == "" || e.Windowed() {
 		reads.Time, reads.TimeFormat, reads.Timezone = c.Time, c.TimeFormat, c.Timezone
-	} else if e.aggregates, err = aggregate.Parse(c.Aggregate); err != nil {
-		return nil, err
-	} else {
+	}
+	if c.Aggregate != "" {
+		if e.aggregates, err = aggregate.Parse(c.Aggregate, c.Reading); err != nil {
+			return nil, err
+		}
 		reads.Fields = e.aggregates.Fields()
 	}
 	if c.Key == "" {
@@ -113,12 +131,11 @@ func (e *Engine) Records(m *record.Message) iter.Seq[*record.Record] { return e.
 // Check returns a record's key and group, as far as it has them, and the reason for the dead letter
 // that the stage would make of it before any handler is called.
 func (e *Engine) Check(r *record.Record) (key []byte, group int, err error) {
-	switch key, group, err = e.program.Key(r); {
-	case err != nil:
-	case e.aggregates != nil:
-		_, err = e.aggregates.Read(nil, e.program.Fields())
-	default:
+	if key, group, err = e.program.Key(r); err == nil {
 		_, err = e.program.Time()
+	}
+	if err == nil && e.aggregates != nil {
+		_, err = e.aggregates.Read(nil, e.program.Fields())
 	}
 	return key, group, err
 }
@@ -128,27 +145,79 @@ func (e *Engine) Letter(r *record.Record, reason string) deadletter.Letter {
 	return e.letters.New(r, reason)
 }
 
-// Route returns the group of a record's key. An error is the reason for its dead letter.
-func (e *Engine) Route(r *record.Record) (group int, err error) {
-	_, group, err = e.program.Key(r)
+// Route returns the group of a record's key, and tells the clock, if there is one, of its time.
+// An error is the reason for its dead letter.
+func (e *Engine) Route(r *record.Record, clock *watermark.Generator) (group int, err error) {
+	if _, group, err = e.program.Key(r); err == nil {
+		_, _ = e.observe(clock) // its group makes the dead letter of a time that cannot be read
+	}
 	return group, err
 }
 
-// Project is Route for a pipeline with aggregates. It also appends all that
-// [Group.ApplyProjected] needs of the record: the key, and the values, checked and parsed.
+// Projects reports whether [Engine.Project] can stand in for the record. That takes aggregates
+// which refuse nothing on account of their state, since a dead letter needs the record whole.
+func (e *Engine) Projects() bool {
+	return e.aggregates != nil && !e.aggregates.Grows() && e.time.Windows.Gap == 0
+}
+
+// Project is Route for an engine that [Engine.Projects]. It also appends all that
+// [Group.ApplyProjected] needs of the record: the key, any time, and the values, checked and parsed.
 // On an error it returns dst as it was.
-func (e *Engine) Project(dst []byte, r *record.Record) (out []byte, group int, err error) {
-	if e.aggregates == nil {
-		return dst, 0, errors.New("only a pipeline with aggregates can project records")
-	}
+func (e *Engine) Project(dst []byte, r *record.Record, clock *watermark.Generator) (out []byte, group int, err error) {
 	key, group, err := e.program.Key(r)
 	if err != nil {
 		return dst, 0, err
 	}
-	if out, err = e.aggregates.Read(varint.AppendBytes(dst, key), e.program.Fields()); err != nil {
+	if out = varint.AppendBytes(dst, key); e.time.Watermark {
+		at, err := e.observe(clock)
+		if err == nil {
+			err = e.checkTime(at, clock.Watermark)
+		}
+		if err != nil {
+			return dst, 0, err
+		}
+		out = binary.AppendVarint(out, int64(at))
+	}
+	if out, err = e.aggregates.Read(out, e.program.Fields()); err != nil {
 		return dst, 0, err
 	}
 	return out, group, nil
+}
+
+// update folds operands into a state, as [aggregate.List.Update] does. The rest is scratch.
+func (e *Engine) update(state []byte, at watermark.Time, operands []byte) (kept int, rest []byte, err error) {
+	if kept, rest, err = e.aggregates.Update(e.state[:0], state, operands, int64(at)); err == nil {
+		e.state = rest
+	} else if errors.Is(err, aggregate.ErrDamaged) {
+		err = fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return kept, rest, err
+}
+
+// fold is update for a key of a table.
+func (e *Engine) fold(t *table, key []byte, at watermark.Time, operands []byte) error {
+	slot, old := t.find(key)
+	kept, rest, err := e.update(old, at, operands)
+	switch {
+	case err != nil:
+	case kept > 0:
+		t.extend(slot, key, rest)
+	default:
+		t.put(slot, key, rest, true)
+	}
+	return err
+}
+
+// merge makes one state of several. It may be scratch.
+func (e *Engine) merge(states [][]byte) (merged []byte, err error) {
+	if len(states) == 1 {
+		return states[0], nil
+	}
+	if merged, err = e.aggregates.Merge(e.state[:0], states...); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	e.state = merged
+	return merged, nil
 }
 
 // Observe adds a record to the evidence for [Engine.Explain] if it is misaligned, and does

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/internal/state/watermark"
 )
 
 // ErrFull asks for a commit: take a delta and the outbox, then make the same call again.
@@ -23,6 +24,7 @@ type Group struct {
 	timers timers
 	tally  guard.Tally
 	counts Counts
+	eventTime
 
 	outbox     Outbox
 	outboxSize int
@@ -62,7 +64,7 @@ type Outbox struct {
 
 // NewGroup returns an empty group.
 func (e *Engine) NewGroup(index int) *Group {
-	return &Group{engine: e, index: index, table: newTable()}
+	return &Group{engine: e, index: index, table: newTable(), eventTime: eventTime{clock: watermark.NewGenerator(), windows: e.newWindowStore()}}
 }
 
 // Apply consumes a record, after firing the timers that were due when the stream stored it.
@@ -75,6 +77,11 @@ func (g *Group) Apply(r *record.Record, arrived int) error {
 	e := g.engine
 	if arrived != g.index && arrived != guard.NoGroup {
 		return fmt.Errorf("a record of group %d was given to group %d", arrived, g.index)
+	}
+	if e.time.Watermark {
+		if err := g.arrive(r.Msg); err != nil {
+			return err
+		}
 	}
 	if len(g.timers.queue) > 0 {
 		if err := g.Fire(r.Msg.Time); err != nil {
@@ -106,18 +113,21 @@ func (g *Group) Apply(r *record.Record, arrived int) error {
 }
 
 // ApplyProjected consumes what [Engine.Project] made of one record of this group.
-// Its only error is [ErrDamaged].
+// The group must have been given the watermark before it. Its only error is [ErrDamaged].
 func (g *Group) ApplyProjected(projection []byte) error {
 	r := varint.NewReader(projection)
-	key := r.Bytes()
+	key, at := r.Bytes(), watermark.Time(0)
+	if g.windows != nil {
+		at = watermark.Time(r.Int())
+	}
 	if r.Failed() || len(key) > keying.MaxKeySize || g.engine.aggregates == nil {
 		return fmt.Errorf("%w: a shuffled record of group %d cannot be read", ErrDamaged, g.index)
 	}
 	if belongs := keying.Group(key, g.engine.scheme); belongs != g.index {
 		return fmt.Errorf("%w: key %q belongs to group %d but was shuffled to group %d", ErrDamaged, key, belongs, g.index)
 	}
-	if err := g.update(key, r.Rest()); err != nil {
-		return err
+	if err := g.update(key, at, r.Rest()); err != nil {
+		return fmt.Errorf("%w: group %d cannot take a shuffled record of key %q: %w", ErrDamaged, g.index, key, err)
 	}
 	g.tally.Aligned()
 	g.counts.Records++
@@ -127,26 +137,34 @@ func (g *Group) ApplyProjected(projection []byte) error {
 
 func (g *Group) aggregate(r *record.Record, key []byte) error {
 	e := g.engine
+	at, reason := e.observe(g.ownClock())
+	if reason != nil {
+		return g.refuse(r, key, reason)
+	}
+	if err := g.Advance(g.clock.Watermark); err != nil {
+		return err
+	}
 	operands, reason := e.aggregates.Read(e.operands[:0], e.program.Fields())
 	if reason == nil {
-		e.operands = operands
-		return g.update(key, operands)
+		e.operands, reason = operands, g.update(key, at, operands)
 	}
-	g.deadLetter(r, reason.Error())
+	if reason != nil {
+		return g.refuse(r, key, reason)
+	}
 	return nil
 }
 
-func (g *Group) update(key, operands []byte) error {
-	e := g.engine
-	slot, old := g.table.find(key)
-	state, err := e.aggregates.Update(e.state[:0], old, operands)
-	if err != nil {
-		return fmt.Errorf("%w: update key %q of group %d: %w", ErrDamaged, key, g.index, err)
+// update folds a record into its key's state. An error is [ErrDamaged], or the reason for a dead letter.
+func (g *Group) update(key []byte, at watermark.Time, operands []byte) (err error) {
+	if g.windows != nil {
+		err = g.windows.add(key, at, g.clock.Watermark, operands)
+	} else {
+		err = g.engine.fold(&g.table, key, at, operands)
 	}
-	e.state = state
-	g.table.put(slot, key, state, true)
-	g.counts.Applied++
-	return nil
+	if err == nil {
+		g.counts.Applied++
+	}
+	return err
 }
 
 func (g *Group) misaligned(r *record.Record, s guard.Stray) error {
@@ -177,12 +195,17 @@ func (g *Group) deadLetter(r *record.Record, reason string) {
 	g.counts.DeadLetters++
 }
 
-// TakeOutbox returns the outbox and empties it. It belongs in the same commit as the next delta
-// or snapshot.
-func (g *Group) TakeOutbox() Outbox {
+// TakeOutbox returns the outbox and empties it. Call it once before each delta or snapshot, in
+// whose commit it belongs. Its only error is [ErrDamaged].
+func (g *Group) TakeOutbox() (Outbox, error) {
+	if g.engine.emitsChanges {
+		if err := g.emitChanges(); err != nil {
+			return Outbox{}, err
+		}
+	}
 	outbox := g.outbox
 	g.outbox, g.outboxSize = Outbox{}, 0
-	return outbox
+	return outbox, nil
 }
 
 // Dirty reports whether anything has changed since the last delta or snapshot.
@@ -191,14 +214,22 @@ func (g *Group) Dirty() bool { return g.dirty }
 // Counts returns the group's totals, uncommitted work included.
 func (g *Group) Counts() Counts { return g.counts }
 
-// Keys returns the number of keys that have state.
-func (g *Group) Keys() int { return g.table.keys }
+func (g *Group) usage() usage {
+	if g.windows != nil {
+		return g.windows.usage()
+	}
+	return g.table.usage()
+}
+
+// Keys returns the number of keys that have state. With windows, a key counts once for each
+// session or slide in which it has some.
+func (g *Group) Keys() int { return g.usage().states }
 
 // Size returns about the bytes of a snapshot.
-func (g *Group) Size() int { return g.table.size + 2*g.table.keys + g.timers.size }
+func (g *Group) Size() int { return g.usage().size + g.timers.size + g.alarms.size }
 
 // Pending returns about the bytes of the next delta and the outbox.
 func (g *Group) Pending() int {
 	const timerChange = 32
-	return g.table.pending + timerChange*len(g.timers.changed) + g.outboxSize
+	return g.usage().pending + timerChange*(len(g.timers.changed)+len(g.alarms.changed)) + g.outboxSize
 }

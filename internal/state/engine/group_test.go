@@ -34,11 +34,11 @@ func TestBadRecordsAreDeadLettersAndChangeNoState(t *testing.T) {
 		must(t, g.Apply(recordOf(`{"k":"a","v":1}`), 0))
 		must(t, g.Apply(recordOf("%s", data), 0))
 		equal(t, list(t, g), []string{`{"key":"a","state":{"count":1,"sum(v)":1}}`})
-		dead := g.TakeOutbox().DeadLetters
+		dead := outbox(t, g).DeadLetters
 		equal(t, len(dead), 1)
 		equal(t, string(dead[0].Data), data)
 		contains(t, dead[0].Reason, reason)
-		if out, _, err := e.Project([]byte("kept"), recordOf("%s", data)); err == nil || err.Error() != dead[0].Reason || string(out) != "kept" {
+		if out, _, err := e.Project([]byte("kept"), recordOf("%s", data), nil); err == nil || err.Error() != dead[0].Reason || string(out) != "kept" {
 			t.Errorf("projecting gave %q, %v; applying gave %s", out, err, dead[0].Reason)
 		}
 	}
@@ -68,7 +68,7 @@ func TestProjectionsGiveTheSameState(t *testing.T) {
 	direct, shuffled := []*engine.Group{e.NewGroup(0), e.NewGroup(1)}, []*engine.Group{e.NewGroup(0), e.NewGroup(1)}
 	for i := range 100 {
 		r := recordOf(`{"k":%d,"v":%de%d,"w":[%d]}`, i%7, i, i-50, i)
-		projection, group, err := e.Project(nil, r)
+		projection, group, err := e.Project(nil, r, nil)
 		must(t, err)
 		must(t, direct[group].Apply(r, group))
 		must(t, shuffled[group].ApplyProjected(projection))
@@ -146,7 +146,7 @@ func TestCommitsAndRestartsChangeNoResult(t *testing.T) {
 			},
 			"": func(t *rapid.T) {
 				equal(t, list(t, shaken), list(t, steady))
-				equal(t, shaken.TakeOutbox(), steady.TakeOutbox())
+				equal(t, outbox(t, shaken), outbox(t, steady))
 				equal(t, shaken.Counts(), steady.Counts())
 				equal(t, shaken.Size(), steady.Size())
 			},

@@ -69,7 +69,7 @@ func TestDeadLetterModeKeepsEveryStray(t *testing.T) {
 	equal(t, g.strays(500), 500)
 	must(t, g.Apply(recordOf(`{"k":%q}`, g.own), guard.NoGroup))
 	g.aligned(1)
-	dead := g.TakeOutbox().DeadLetters
+	dead := outbox(t, g.Group).DeadLetters
 	equal(t, len(dead), 501)
 	equal(t, string(dead[0].Data), fmt.Sprintf(`{"k":%q,"v":1000}`, g.stray))
 	contains(t, dead[0].Reason, "misaligned", g.stray, "group 4", "group 3")

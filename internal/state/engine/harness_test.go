@@ -91,3 +91,10 @@ func keyIn(scheme partition.Scheme, group, nth int) string {
 		}
 	}
 }
+
+func outbox(t fataler, g *engine.Group) engine.Outbox {
+	t.Helper()
+	taken, err := g.TakeOutbox()
+	must(t, err)
+	return taken
+}

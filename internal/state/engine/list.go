@@ -8,9 +8,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/keying"
-	"github.com/millrace/millrace/partition"
 )
 
 // An Entry is a key and its state, as `millrace state` prints them.
@@ -27,6 +25,9 @@ func (e Entry) AppendJSON(dst []byte) []byte {
 
 // Get returns the entry of a key, as keying.Parse gives it, if the group has one.
 func (g *Group) Get(key string) (Entry, bool, error) {
+	if g.windows != nil {
+		return g.openWindows([]byte(key))
+	}
 	_, state := g.table.find([]byte(key))
 	if state == nil {
 		return Entry{}, false, nil
@@ -46,6 +47,10 @@ func List(groups []*Group) iter.Seq2[Entry, error] {
 		if keys == 0 {
 			return
 		}
+		if groups[0].windows != nil {
+			listWindows(groups, yield)
+			return
+		}
 		e, rows := groups[0].engine, make([]row, 0, keys)
 		for _, g := range groups {
 			rows = slices.AppendSeq(rows, g.table.live())
@@ -55,6 +60,40 @@ func List(groups []*Group) iter.Seq2[Entry, error] {
 			if entry, err := e.entry(r.key(), r.state()); !yield(entry, err) || err != nil {
 				return
 			}
+		}
+	}
+}
+
+// openWindows gives a key's state as {"windows":[...]}, the earliest first.
+func (g *Group) openWindows(key []byte) (entry Entry, found bool, err error) {
+	entry = Entry{Key: g.engine.appendKey(nil, key), State: []byte(`{"windows":[`)}
+	err = g.windows.of(key, func(w window) (err error) {
+		if found {
+			entry.State = append(entry.State, ',')
+		}
+		entry.State, err = g.engine.appendWindow(append(entry.State, '{'), w)
+		entry.State, found = append(entry.State, '}'), true
+		return err
+	})
+	entry.State = append(entry.State, "]}"...)
+	return entry, found && err == nil, err
+}
+
+func listWindows(groups []*Group, yield func(Entry, error) bool) {
+	type owned struct {
+		key   []byte
+		group *Group
+	}
+	var all []owned
+	for _, g := range groups {
+		for key := range g.windows.keys() {
+			all = append(all, owned{key, g})
+		}
+	}
+	slices.SortFunc(all, func(a, b owned) int { return keying.Compare(a.group.engine.scheme.KeyType, a.key, b.key) })
+	for _, o := range slices.CompactFunc(all, func(a, b owned) bool { return bytes.Equal(a.key, b.key) }) {
+		if entry, _, err := o.group.openWindows(o.key); !yield(entry, err) || err != nil {
+			return
 		}
 	}
 }
@@ -95,11 +134,7 @@ func Top(groups []*Group, n int) ([]Entry, error) {
 }
 
 func (e *Engine) entry(key, state []byte) (entry Entry, err error) {
-	if e.scheme.KeyType == partition.String {
-		entry.Key = record.AppendString(nil, key)
-	} else {
-		entry.Key = bytes.Clone(key)
-	}
+	entry.Key = e.appendKey(nil, key)
 	if e.aggregates == nil {
 		entry.State = bytes.Clone(state)
 	} else if entry.State, err = e.aggregates.AppendJSON(make([]byte, 0, 64), state); err != nil {

@@ -120,6 +120,15 @@ func (t *table) put(s *slot, key, state []byte, track bool) {
 	}
 }
 
+// extend appends to the state of a key that has one, in place while its row has room.
+func (t *table) extend(s *slot, key, more []byte) {
+	r := t.row(s.row)
+	state := r[rowHeader+len(key):][:r.stateLen():r.room()]
+	t.put(s, key, append(state, more...), true)
+}
+
+func (t *table) usage() usage { return usage{t.keys, t.size + 2*t.keys, t.pending} }
+
 // addRow appends a deleted row with room for a state of at least that length.
 func (t *table) addRow(key []byte, stateLen int) rowID {
 	const slack = 4 // counters and sums grow by a few bytes

@@ -3,7 +3,12 @@ package engine
 import (
 	"cmp"
 	"container/heap"
+	"encoding/binary"
+	"maps"
+	"slices"
 	"time"
+
+	"github.com/millrace/millrace/internal/state/varint"
 )
 
 // expiry is the name of the timer that enforces a key's TTL. Handlers cannot use it.
@@ -18,7 +23,7 @@ func (id timerID) compare(other timerID) int {
 
 type timer struct {
 	timerID
-	at    int64 // Unix nanoseconds
+	at    int64 // Unix nanoseconds, or a watermark.Time
 	index int   // in the queue
 }
 
@@ -78,6 +83,39 @@ func (ts *timers) touch(id timerID) {
 		ts.changed = map[timerID]struct{}{}
 	}
 	ts.changed[id] = struct{}{}
+}
+
+// encode appends all the timers or those that have changed, and counts them as committed.
+func (ts *timers) encode(dst []byte, all bool) []byte {
+	var ids []timerID
+	if all {
+		for _, t := range ts.queue {
+			ids = append(ids, t.timerID)
+		}
+	} else {
+		ids = slices.SortedFunc(maps.Keys(ts.changed), timerID.compare)
+	}
+	dst = binary.AppendUvarint(dst, uint64(len(ids)))
+	for _, id := range ids {
+		dst = varint.AppendBytes(varint.AppendBytes(dst, id.key), id.name)
+		if t := ts.byID[id]; t != nil {
+			dst = binary.AppendVarint(append(dst, 1), t.at)
+		} else {
+			dst = append(dst, 0)
+		}
+	}
+	ts.changed = nil
+	return dst
+}
+
+func (ts *timers) restore(r *varint.Reader) {
+	for range r.Count() {
+		if id := (timerID{key: string(readKey(r)), name: string(r.Bytes())}); r.Uint() == 1 {
+			ts.set(id, r.Int())
+		} else {
+			ts.cancel(id)
+		}
+	}
 }
 
 // nanos is UnixNano, held at the ends of its range.

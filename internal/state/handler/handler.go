@@ -12,8 +12,12 @@ import (
 	"github.com/millrace/millrace/event"
 )
 
-// MaxStateSize is the most that one key's encoded state may take.
-const MaxStateSize = 16 << 20
+const (
+	// MaxStateSize is the most that one key's encoded state may take.
+	MaxStateSize = 16 << 20
+	// MaxOutputSize keeps an output, with its headers, within a NATS message.
+	MaxOutputSize = 900 << 10
+)
 
 // A Handler takes and gives state as JSON. The optional functions are nil when not implemented.
 type Handler struct {
@@ -63,6 +67,9 @@ type Call struct {
 	Now   time.Time
 	State []byte // nil if the key has none; the call replaces it and never writes into it
 
+	Watermark   time.Time
+	NoWatermark bool // the pipeline keeps none
+
 	Deleted     bool
 	Timers      []TimerChange
 	Outputs     [][]byte
@@ -73,9 +80,10 @@ type Call struct {
 
 // A TimerChange sets or cancels one of the key's timers.
 type TimerChange struct {
-	Name   string
-	At     time.Time
-	Cancel bool
+	Name      string
+	At        time.Time
+	EventTime bool // At is a watermark
+	Cancel    bool
 }
 
 // Refuse fails the call for good, whatever the handler returns.

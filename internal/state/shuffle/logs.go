@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/versioned"
@@ -30,6 +31,9 @@ type checkpoint struct {
 	// position of the dead letters.
 	Reach   uint64 `json:"reach"`
 	Unkeyed uint64 `json:"unkeyed"`
+	// Clock is there if the stage has a watermark. Late counts some of the dead letters.
+	Clock *watermark.Generator `json:"clock,omitempty"`
+	Late  int64                `json:"late,omitempty"`
 }
 
 // logs are all that the shuffle appends to.

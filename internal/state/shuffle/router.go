@@ -1,9 +1,12 @@
 package shuffle
 
 import (
+	"errors"
+
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/internal/state/wire"
 )
 
@@ -21,8 +24,10 @@ const messageOverhead = 400
 
 // A router sorts the source's records into rounds. It does no I/O.
 type router struct {
-	engine  *engine.Engine
-	project bool
+	engine    *engine.Engine
+	project   bool
+	clock     watermark.Generator
+	deadlines []deadline // by group
 
 	lanes []lane
 	// unkeyed is the next entry of the shuffle's dead-letter log, which holds
@@ -43,6 +48,9 @@ type lane struct {
 	position uint64 // of the log, once the last round has been written
 	filled   bool
 	recent   bool // it has had an entry since the last sweep
+
+	stamped    watermark.Time // the latest watermark that it has been given
+	lastRecord uint64         // the source sequence of its latest record, or one after
 }
 
 // A round is the entries that take every log to one source sequence.
@@ -53,6 +61,30 @@ type round struct {
 	unkeyed []byte
 	totals  checkpoint
 	size    int
+}
+
+func newRouter(e *engine.Engine, positions []uint64, totals checkpoint) router {
+	r := router{
+		engine: e, project: e.Projects(), totals: totals, clock: watermark.NewGenerator(),
+		lanes: make([]lane, len(positions)), deadlines: make([]deadline, len(positions)),
+	}
+	if totals.Clock != nil {
+		r.clock = *totals.Clock
+	}
+	for group, position := range positions {
+		r.lanes[group].stamped, r.lanes[group].lastRecord, r.deadlines[group].at = watermark.None, position, watermark.End
+		r.resume(group, position)
+	}
+	return r
+}
+
+// checkpoint returns the totals so far.
+func (r *router) checkpoint() checkpoint {
+	totals := r.totals
+	if r.engine.Step() > 0 {
+		totals.Clock = new(r.clock)
+	}
+	return totals
 }
 
 // resume tells the router where a group's log stands.
@@ -67,10 +99,14 @@ func (r *router) route(m *record.Message) error {
 	if err := m.Check(); err != nil {
 		return control.Haltf("shuffling the source: %w", err)
 	}
+	r.engine.Stored(&r.clock, m)
 	for rec := range r.engine.Records(m) {
 		r.totals.Records++
 		group, reason := r.groupOf(rec)
 		if reason != nil {
+			if errors.Is(reason, engine.ErrLate) {
+				r.totals.Late++
+			}
 			if err := r.deadLetter(rec, reason.Error()); err != nil {
 				return err
 			}
@@ -81,7 +117,8 @@ func (r *router) route(m *record.Message) error {
 			continue
 		}
 		r.size -= len(l.pack.Bytes())
-		if l.filled = true; r.project {
+		r.stamp(l)
+		if l.filled, l.lastRecord = true, m.Seq; r.project {
 			l.pack.AddProjected(r.projected)
 		} else {
 			l.pack.AddRecord(rec)
@@ -93,9 +130,9 @@ func (r *router) route(m *record.Message) error {
 
 func (r *router) groupOf(rec *record.Record) (group int, reason error) {
 	if !r.project {
-		return r.engine.Route(rec)
+		return r.engine.Route(rec, &r.clock)
 	}
-	r.projected, group, reason = r.engine.Project(r.projected[:0], rec)
+	r.projected, group, reason = r.engine.Project(r.projected[:0], rec, &r.clock)
 	return group, reason
 }
 
@@ -119,7 +156,7 @@ func (r *router) full() bool {
 // have been idle get an empty entry, so that their workers' positions, behind
 // which the stream is trimmed, move on.
 func (r *router) cut(through uint64) round {
-	next := round{through: through, unkeyed: r.unkeyed, totals: r.totals, size: r.size}
+	next := round{through: through, unkeyed: r.unkeyed, totals: r.checkpoint(), size: r.size}
 	r.sinceSweep += r.size
 	sweep := r.sinceSweep >= max(wire.ShuffleSweep, 8*messageOverhead*len(r.lanes))
 	if sweep {
@@ -127,6 +164,9 @@ func (r *router) cut(through uint64) round {
 	}
 	for group := range r.lanes {
 		l := &r.lanes[group]
+		if l.filled || r.owes(group, through) {
+			r.stamp(l)
+		}
 		if l.filled || sweep && !l.recent && l.position < through {
 			next.groups, next.packs = append(next.groups, group), append(next.packs, l.pack.Bytes())
 			r.sinceSweep += messageOverhead

@@ -32,6 +32,9 @@ type shuffler struct {
 	complete bool       // nothing more will be read
 	writing  chan error // nil unless a round is being written
 	written  checkpoint
+
+	tick      *tick // that waits for the source to be read up to it
+	lookAgain time.Time
 }
 
 // shuffle copies the source into the groups' logs, up to its end or until ctx ends.
@@ -49,19 +52,15 @@ func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) 
 		return err
 	}
 	from := logs.checkpoint.Position().Seq
-	sh := &shuffler{
-		Service: s, p: p, logs: logs, tracker: t, read: from, cut: from, written: totals,
-		trigger: wire.TriggerOf(&p.Spec),
-		router: router{
-			engine: e, project: p.Spec.Aggregate != "", lanes: make([]lane, len(logs.groups)),
-			unkeyedAt: logs.unkeyed.Position().Seq, totals: totals, sinceSweep: int(stored.State.Bytes),
-		},
-	}
 	positions := make([]uint64, len(logs.groups))
 	for group, log := range logs.groups {
 		positions[group] = log.Position().Seq
-		sh.router.resume(group, positions[group])
 	}
+	sh := &shuffler{
+		Service: s, p: p, logs: logs, tracker: t, read: from, cut: from, written: totals,
+		trigger: wire.TriggerOf(&p.Spec), router: newRouter(e, positions, totals),
+	}
+	sh.router.unkeyedAt, sh.router.sinceSweep = logs.unkeyed.Position().Seq, int(stored.State.Bytes)
 	t.resumed(from, positions, totals)
 
 	return sh.run(ctx)
@@ -90,11 +89,17 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 	defer timer.Stop()
 	for !s.complete || s.cut < s.read || s.writing != nil {
 		changed := s.p.Changed() // by `wait`, which brings the round forward
-		if s.writing == nil && s.cut < s.read {
-			if wait := time.Until(s.due()); wait > 0 {
-				timer.Reset(wait)
-			} else {
+		if s.writing == nil {
+			owed, wake, err := s.followClock(writeCtx, reader.Nudge)
+			if err != nil {
+				return err
+			}
+			if due := s.due(owed); (owed || s.cut < s.read) && !time.Now().Before(due) {
 				s.startRound(writeCtx)
+			} else if (owed || s.cut < s.read) && (wake.IsZero() || due.Before(wake)) {
+				timer.Reset(time.Until(due))
+			} else if !wake.IsZero() {
+				timer.Reset(time.Until(wake))
 			}
 		}
 		input := batches
@@ -109,6 +114,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 		case err = <-s.writing:
 			s.writing = nil
 		case <-changed:
+		case <-s.tracker.newDeadline:
 		case <-timer.C:
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -120,12 +126,14 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *shuffler) due() time.Time {
+func (s *shuffler) due(owed bool) time.Time {
 	switch {
 	case s.complete || s.router.full():
 		return time.Time{}
 	case s.trigger.Pending():
 		return s.trigger.Due(s.cut < s.p.State().Flush)
+	case owed:
+		return s.cutAt.Add(watermarkRoundEvery)
 	}
 	return s.cutAt.Add(emptyRoundEvery)
 }
@@ -149,10 +157,15 @@ func (s *shuffler) take(in wire.Input) error {
 	return nil
 }
 
-func (s *shuffler) startRound(ctx context.Context) {
-	r, done := s.router.cut(s.read), make(chan error, 1)
-	s.cut, s.cutAt, s.writing = s.read, time.Now(), done
+func (s *shuffler) cutRound() round {
+	s.cut, s.cutAt = s.read, time.Now()
 	s.trigger.Round(s.cutAt)
+	return s.router.cut(s.read)
+}
+
+func (s *shuffler) startRound(ctx context.Context) {
+	r, done := s.cutRound(), make(chan error, 1)
+	s.writing = done
 	go func() { done <- s.write(ctx, r) }()
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/internal/state/wire"
 )
 
@@ -33,7 +34,7 @@ func TestRoundsAndCrashesDoNotChangeTheLogs(t *testing.T) {
 		var want, got [groups][]uint64
 		for i, key := range rapid.SliceOfN(rapid.IntRange(0, 9), 1, 30).Draw(t, "keys") {
 			m := record.Message{Seq: uint64(i + 1), Data: fmt.Appendf(nil, `{"k":%d}`, key)}
-			group, _ := e.Route(&record.Record{Msg: &m, Data: m.Data})
+			group, _ := e.Route(&record.Record{Msg: &m, Data: m.Data}, nil)
 			source, want[group] = append(source, m), append(want[group], m.Seq)
 		}
 
@@ -41,10 +42,8 @@ func TestRoundsAndCrashesDoNotChangeTheLogs(t *testing.T) {
 		var through uint64
 		var totals checkpoint
 		for crashes := 0; through < uint64(len(source)); crashes++ {
-			r := router{engine: e, lanes: make([]lane, groups), totals: totals, sinceSweep: rapid.SampledFrom([]int{0, 1 << 30}).Draw(t, "sweep")}
-			for group, position := range positions {
-				r.resume(group, position)
-			}
+			r := newRouter(e, positions[:], totals)
+			r.sinceSweep = rapid.SampledFrom([]int{0, 1 << 30}).Draw(t, "sweep")
 			for crashed := false; !crashed && through < uint64(len(source)); {
 				end := rapid.Uint64Range(through+1, uint64(len(source))).Draw(t, "end")
 				for i := through; i < end; i++ {
@@ -63,7 +62,8 @@ func TestRoundsAndCrashesDoNotChangeTheLogs(t *testing.T) {
 						t.Fatalf("group %d is at %d and gets an entry from %d to %d; error %v", group, positions[group], pack.Follows, end, err)
 					}
 					positions[group] = end
-					_ = pack.Each(func(r *record.Record, _ []byte) bool { got[group] = append(got[group], r.Msg.Seq); return true })
+					_ = pack.Each(func(r *record.Record, _ []byte) bool { got[group] = append(got[group], r.Msg.Seq); return true },
+						func(watermark.Time) bool { return true })
 				}
 				if !crashed {
 					through, totals = end, next.totals

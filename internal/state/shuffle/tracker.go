@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -20,6 +21,7 @@ import (
 // workers' reports. It is safe for concurrent use, and does no I/O.
 type tracker struct {
 	changed     chan struct{}
+	newDeadline chan struct{}
 	skipShuffle bool
 	stored      control.Progress // a predecessor's last report
 
@@ -28,7 +30,7 @@ type tracker struct {
 	workers  map[string]trackedWorker // by the subject of the lease
 	resuming bool                     // the shuffle has yet to say where its logs stand
 	shuffled uint64
-	unkeyed  int64
+	totals   checkpoint // the shuffle's, up to there
 }
 
 type trackedGroup struct {
@@ -45,7 +47,7 @@ type trackedWorker struct {
 
 func newTracker(keyGroups int, skipShuffle bool, stored control.Progress) *tracker {
 	return &tracker{
-		changed: make(chan struct{}, 1), skipShuffle: skipShuffle, stored: stored, resuming: !skipShuffle,
+		changed: make(chan struct{}, 1), newDeadline: make(chan struct{}, 1), skipShuffle: skipShuffle, stored: stored, resuming: !skipShuffle,
 		groups: make([]trackedGroup, keyGroups), workers: map[string]trackedWorker{},
 	}
 }
@@ -66,15 +68,48 @@ func (t *tracker) update(change func()) {
 			g.through = max(g.through, min(g.Source, t.shuffled))
 		}
 	}
+	signal(t.changed)
+}
+
+func signal(c chan<- struct{}) {
 	select {
-	case t.changed <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
 
+// deadlines copies what the groups that have reported wait for.
+func (t *tracker) deadlines(into []deadline) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := range t.groups {
+		if g := &t.groups[i]; g.Commit > 0 {
+			into[i] = deadline{g.Deadline, g.Source}
+		}
+	}
+}
+
+// watermark returns the shuffle's or, where each group has its own, the greatest: an idle group's
+// stands still until it has something to close.
+func (t *tracker) watermark() time.Time {
+	greatest := watermark.None
+	if t.totals.Clock != nil {
+		greatest = t.totals.Clock.Watermark
+	}
+	for i := range t.groups {
+		if g := &t.groups[i]; g.Commit > 0 && g.Watermark < watermark.End {
+			greatest = max(greatest, g.Watermark)
+		}
+	}
+	if greatest == watermark.None {
+		return t.stored.Watermark
+	}
+	return greatest.Time()
+}
+
 func (t *tracker) resumed(through uint64, positions []uint64, totals checkpoint) {
 	t.update(func() {
-		t.resuming, t.shuffled, t.unkeyed = false, through, totals.DeadLetters
+		t.resuming, t.shuffled, t.totals = false, through, totals
 		for group, position := range positions {
 			t.groups[group].lastEntry = position
 		}
@@ -83,7 +118,7 @@ func (t *tracker) resumed(through uint64, positions []uint64, totals checkpoint)
 
 func (t *tracker) wrote(r round) {
 	t.update(func() {
-		t.shuffled, t.unkeyed = r.through, r.totals.DeadLetters
+		t.shuffled, t.totals = r.through, r.totals
 		for _, group := range r.groups {
 			t.groups[group].lastEntry = r.through
 		}
@@ -110,6 +145,9 @@ func (t *tracker) heard(lease string, value []byte, r wire.Report, now time.Time
 				continue
 			}
 			if worker.Groups = append(worker.Groups, g.Group); g.Commit > t.groups[g.Group].Commit {
+				if g.Deadline != t.groups[g.Group].Deadline {
+					signal(t.newDeadline)
+				}
 				t.groups[g.Group].GroupReport = g
 			}
 		}
@@ -134,6 +172,7 @@ func (t *tracker) progress(state control.State, now time.Time) (p control.Progre
 		p.Through, keep, p.Done = min(p.Through, g.through), min(keep, g.Input), p.Done && g.Finished
 		p.Load[i], p.Keys = int64(g.Counts.Applied), p.Keys+int64(g.Keys)
 		total.Add(g.Counts)
+		p.Late += int64(g.Late)
 		if g.Commit == 0 {
 			if allKnown = false; i < len(t.stored.Load) {
 				p.Load[i] = t.stored.Load[i]
@@ -149,9 +188,10 @@ func (t *tracker) progress(state control.State, now time.Time) (p control.Progre
 	// Until every group has reported to this leader, its predecessor knew more.
 	p.Through = max(p.Through, t.stored.Through)
 	p.Records = max(int64(total.Applied), t.stored.Records)
-	p.DeadLetters = max(int64(total.DeadLetters)+t.unkeyed, t.stored.DeadLetters)
+	p.DeadLetters = max(int64(total.DeadLetters)+t.totals.DeadLetters, t.stored.DeadLetters)
 	p.Misaligned = max(int64(total.Misaligned), t.stored.Misaligned)
 	p.Dropped = max(int64(total.Dropped), t.stored.Dropped)
+	p.Late, p.Watermark = max(p.Late+t.totals.Late, t.stored.Late), t.watermark()
 	p.Outputs = max(int64(total.Outputs), t.stored.Outputs)
 	if p.Workers = t.liveWorkers(now); !p.Done {
 		p.Waiting = waiting(p.Workers, len(t.groups))

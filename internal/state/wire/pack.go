@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/internal/state/watermark"
 )
 
 const packVersion = 1
@@ -16,6 +17,7 @@ const (
 	itemRecord           // index and bytes
 	itemText             // the same, for a line of text
 	itemProjected        // an aggregate's key and values
+	itemWatermark        // the watermark from here on
 )
 
 // A Packer builds the next entry of one group's shuffle log. Its zero value is empty.
@@ -37,6 +39,11 @@ func (p *Packer) Bytes() []byte { return p.data }
 // AddProjected adds a record that the engine has reduced to its key and values.
 func (p *Packer) AddProjected(projected []byte) {
 	p.data = varint.AppendBytes(append(p.data, itemProjected), projected)
+}
+
+// AddWatermark says how far event time has come, before the records that follow.
+func (p *Packer) AddWatermark(t watermark.Time) {
+	p.data = binary.AppendVarint(append(p.data, itemWatermark), int64(t))
 }
 
 // AddRecord adds a whole record, with its message's sequence, time, subject and headers.
@@ -84,13 +91,18 @@ func OpenPack(data []byte) (Pack, error) {
 
 // Each calls yield for each record in order, until it returns false. It is given
 // either a record, which is good until it returns, or nil and the projected bytes.
-func (p Pack) Each(yield func(r *record.Record, projected []byte) bool) error {
+// Advance is called likewise for the watermarks between them.
+func (p Pack) Each(yield func(r *record.Record, projected []byte) bool, advance func(watermark.Time) bool) error {
 	d := &p.items
 	var r record.Record
 	for len(d.Rest()) > 0 {
 		switch kind := d.Uint(); {
 		case kind == itemProjected:
 			if projected := d.Bytes(); !d.Failed() && !yield(nil, projected) {
+				return nil
+			}
+		case kind == itemWatermark:
+			if t := watermark.Time(d.Int()); !d.Failed() && !advance(t) {
 				return nil
 			}
 		case kind == itemMessage:

@@ -3,13 +3,18 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/millrace/millrace/internal/state/assignment"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/internal/state/watermark"
 )
 
-const reportVersion = 1
+// A report of version 1 has 13 columns. One of version 2 says how many it has, and a reader takes
+// those that it lacks for zero.
+const reportVersion, firstColumns = 2, 13
 
 // A Report is the value of a worker's lease.
 type Report struct {
@@ -28,19 +33,32 @@ type GroupReport struct {
 	Finished bool
 	Keys     int
 	Counts   engine.Counts
+
+	// Event time: the group's watermark, the one that it waits for, and its late records.
+	Watermark, Deadline watermark.Time
+	Late                uint64
 }
 
 // Encode returns the report as a lease's value. Each number is stored as its
 // difference from the group before's. Groups are alike, so even the greatest
 // number of them fits one message.
 func (r *Report) Encode() []byte {
-	b := varint.AppendBytes(varint.AppendBytes([]byte{reportVersion}, r.Member.ID), r.Member.Name)
+	b, columns := []byte{1}, firstColumns
+	for i := range r.Groups {
+		for this := r.Groups[i].row(); slices.ContainsFunc(this[columns:], func(n uint64) bool { return n != 0 }); {
+			columns++
+		}
+	}
+	if columns > firstColumns {
+		b = []byte{reportVersion, byte(columns)}
+	}
+	b = varint.AppendBytes(varint.AppendBytes(b, r.Member.ID), r.Member.Name)
 	b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(r.Member.Parallelism)), uint64(r.Member.Index))
 	b = binary.AppendUvarint(varint.AppendBytes(b, r.Waiting), uint64(len(r.Groups)))
 	var before row
 	for i := range r.Groups {
 		this := r.Groups[i].row()
-		for column := range this {
+		for column := range columns {
 			b = binary.AppendVarint(b, int64(this[column]-before[column]))
 		}
 		before = this
@@ -52,12 +70,18 @@ func (r *Report) Encode() []byte {
 func DecodeReport(value []byte) (r Report, err error) {
 	d, err := Open(value, reportVersion)
 	if err == nil {
+		columns := firstColumns
+		if value[0] > 1 {
+			columns = int(min(d.Uint(), math.MaxUint8))
+		}
 		r.Member = assignment.Member{ID: string(d.Bytes()), Name: string(d.Bytes()), Parallelism: int(d.Uint()), Index: int(d.Uint())}
 		r.Waiting = string(d.Bytes())
 		var this row
 		for n := d.Count(); n > 0 && !d.Failed(); n-- {
-			for column := range this {
-				this[column] += uint64(d.Int())
+			for column := range columns {
+				if difference := uint64(d.Int()); column < len(this) {
+					this[column] += difference
+				}
 			}
 			r.Groups = append(r.Groups, this.report())
 		}
@@ -70,7 +94,7 @@ func DecodeReport(value []byte) (r Report, err error) {
 }
 
 // A row is a GroupReport's fields in their stored order.
-type row [13]uint64
+type row [16]uint64
 
 func (g *GroupReport) row() row {
 	var finished uint64
@@ -81,12 +105,14 @@ func (g *GroupReport) row() row {
 	return row{
 		uint64(g.Group), g.Commit, g.Input, g.Source, finished, uint64(g.Keys),
 		c.Records, c.Applied, c.DeadLetters, c.Misaligned, c.Dropped, c.Outputs, c.Timers,
+		uint64(g.Watermark - watermark.None), uint64(watermark.End - g.Deadline), g.Late,
 	}
 }
 
 func (r *row) report() GroupReport {
 	return GroupReport{
 		Group: int(r[0]), Commit: r[1], Input: r[2], Source: r[3], Finished: r[4] == 1, Keys: int(r[5]),
-		Counts: engine.Counts{Records: r[6], Applied: r[7], DeadLetters: r[8], Misaligned: r[9], Dropped: r[10], Outputs: r[11], Timers: r[12]},
+		Counts:    engine.Counts{Records: r[6], Applied: r[7], DeadLetters: r[8], Misaligned: r[9], Dropped: r[10], Outputs: r[11], Timers: r[12]},
+		Watermark: watermark.None + watermark.Time(r[13]), Deadline: watermark.End - watermark.Time(r[14]), Late: r[15],
 	}
 }

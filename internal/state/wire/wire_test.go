@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/assignment"
 	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/watermark"
 )
 
 func samplePack() ([]byte, []record.Record) {
@@ -46,7 +47,7 @@ func TestAPackKeepsRecordsAndTheirMessages(t *testing.T) {
 			}
 			got = append(got, *r)
 			return true
-		})
+		}, func(watermark.Time) bool { return true })
 		if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(record.Record{})); diff != "" || err != nil {
 			t.Fatalf("error %v (-want +got):\n%s", err, diff)
 		}
@@ -72,7 +73,7 @@ func FuzzPack(f *testing.F) {
 				t.Fatal("a record has no message")
 			}
 			return true
-		})
+		}, func(watermark.Time) bool { return true })
 	})
 }
 
@@ -81,7 +82,7 @@ func TestAReportOfEveryGroupFitsAMessage(t *testing.T) {
 	for group := range spec.MaxKeyGroups {
 		n := uint64(1<<30 + group*7919%100_000)
 		want.Groups = append(want.Groups, GroupReport{
-			Group: group, Commit: 2 * n, Input: 3 * n, Source: 4 * n, Keys: 1000, Finished: true,
+			Group: group, Commit: 2 * n, Input: 3 * n, Source: 4 * n, Keys: 1000, Finished: true, Watermark: watermark.None, Deadline: watermark.End,
 			Counts: engine.Counts{Records: n, Applied: n, Outputs: n, DeadLetters: 1000, Timers: n},
 		})
 	}
@@ -113,5 +114,16 @@ func TestTrigger(t *testing.T) {
 		if got := p.Due(false).Sub(start); got != c.want {
 			t.Errorf("%s: due after %s, want %s", name, got, c.want)
 		}
+	}
+}
+
+func TestAReportIsOfVersion1UnlessItSaysMore(t *testing.T) {
+	want := Report{Groups: []GroupReport{{Commit: 1, Watermark: watermark.None, Deadline: watermark.End}}}
+	for _, version := range []byte{1, 2} {
+		value := want.Encode()
+		if got, err := DecodeReport(value); err != nil || value[0] != version || !reflect.DeepEqual(got, want) {
+			t.Errorf("version %d gives %+v, %v; want version %d and %+v", value[0], got, err, version, want)
+		}
+		want.Groups[0].Deadline = 17
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/guard"
+	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -56,7 +57,7 @@ func (w *worker) offer(g *group, u unit) error {
 }
 
 // advance takes a group as far as it can go: through its waiting input, then
-// through its timers up to the high-water mark.
+// through its timers and windows up to the high-water mark.
 func (w *worker) advance(g *group, now time.Time) error {
 	if g.failure != nil && !now.Before(g.retryAt) {
 		g.failure, w.unreported = nil, true
@@ -75,22 +76,34 @@ func (w *worker) advance(g *group, now time.Time) error {
 		g.position, g.source = streams.Position{Seq: w.through}, w.through
 	}
 	if at, ok := g.state.NextTimer(); ok && !at.After(w.highWater.time) {
-		if err := w.fire(g); err != nil {
+		if err := w.fire(g, func() error { return g.state.Fire(w.highWater.time) }); err != nil {
 			return w.hold(g, err)
 		}
-		g.attempts = 0
+	}
+	g.state.Tick(w.highWater.stored)
+	to := g.state.Watermark()
+	if w.highWater.final {
+		to = watermark.End
+	}
+	if due := g.state.Deadline(); due <= to && due < watermark.End {
+		if err := w.fire(g, func() error { return g.state.Advance(to) }); err != nil {
+			return w.hold(g, err)
+		}
 	}
 	g.finished = w.highWater.final
 	return nil
 }
 
-func (w *worker) fire(g *group) error {
+// fire has a group do what is due by one of the two clocks.
+func (w *worker) fire(g *group, due func() error) error {
 	if w.pending >= MaxUncommittedBytes {
 		return engine.ErrFull
 	}
 	before := g.state.Pending()
-	err := g.state.Fire(w.highWater.time)
-	w.pending += g.state.Pending() - before
+	err := due()
+	if w.pending += g.state.Pending() - before; err == nil {
+		g.attempts = 0
+	}
 	return err
 }
 
@@ -161,6 +174,11 @@ func (w *worker) applyPack(g *group, u *unit, room int) (refusal, err error) {
 		}
 		if refusal == nil {
 			g.position.Index++
+		}
+		return refusal == nil
+	}, func(to watermark.Time) bool {
+		if refusal = engine.ErrFull; g.state.Pending() < room {
+			refusal = g.state.Advance(to)
 		}
 		return refusal == nil
 	})

@@ -86,7 +86,7 @@ func stateLogs(p *control.Pipeline, groups []int) []*streams.Log {
 
 // resume finds out how much of the last commit's outbox has been sent, and sends the rest.
 func (l *changelog) resume(ctx context.Context, last *commit) error {
-	if l.p.Spec.Handler != "" {
+	if l.p.Spec.HasOutputs() || last.totalOutputs > 0 {
 		m, err := l.out.Sync(ctx)
 		if err != nil {
 			return err
@@ -119,7 +119,7 @@ func (l *changelog) unsent(ctx context.Context, c *commit) (*streams.Run, error)
 		return nil, l.atOdds(ctx, l.p.Out(), "outputs", l.sent, c.totalOutputs)
 	}
 	room := 0
-	if len(c.outputs) > MaxPlainOutputs {
+	if len(c.outputs) > MaxPlainOutputs && l.p.Spec.PacksOutputs() {
 		room = l.p.Out().MaxData()
 	}
 	run := &streams.Run{Fence: l.out}

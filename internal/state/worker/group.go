@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -58,6 +59,7 @@ func (g *group) held() bool { return g.full || g.violation != nil || g.failure !
 func (g *group) describe() wire.GroupReport {
 	return wire.GroupReport{
 		Group: g.index, Input: g.position.Seq, Source: g.source, Finished: g.finished, Keys: g.state.Keys(), Counts: g.state.Counts(),
+		Watermark: g.state.Watermark(), Deadline: g.state.Deadline(), Late: g.state.Late(),
 	}
 }
 
@@ -83,7 +85,10 @@ func (g *group) wantsSnapshot(delta int) bool {
 // takeChange takes all that has changed in the group since its last commit.
 func (g *group) takeChange() (c *change, err error) {
 	pending := g.state.Pending()
-	outbox := g.state.TakeOutbox()
+	outbox, err := g.state.TakeOutbox()
+	if err != nil {
+		return nil, control.Haltf("emitting the changes of key group %d: %w", g.index, err)
+	}
 	g.totalOutputs += uint64(len(outbox.Outputs))
 	g.totalDead += uint64(len(outbox.DeadLetters))
 	c = &change{

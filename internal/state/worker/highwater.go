@@ -15,14 +15,20 @@ const shufflePoll = 25 * time.Millisecond
 // in the worker's input up to a sequence. Timers fire by the clock only up to a
 // high-water mark that has been read, so none overtakes the record that cancels it.
 type highWater struct {
-	time  time.Time
-	seq   uint64
-	final bool // the source will hold no more
-	err   error
+	time   time.Time
+	stored time.Time // the same by the source's clock, if the groups have watermarks of their own
+	seq    uint64
+	final  bool // the source will hold no more
+	err    error
 }
 
 func findHighWater(ctx context.Context, p *control.Pipeline) highWater {
 	h := highWater{time: time.Now(), final: p.State().Ended()}
+	if p.Spec.SkipShuffle && p.Spec.KeyedWatermark() && !h.final {
+		if h.stored, h.err = p.Source.Now(ctx); h.err != nil {
+			return h
+		}
+	}
 	if h.seq, h.err = p.Source.Last(ctx); h.err == nil && !p.Spec.SkipShuffle {
 		h.seq, h.err = awaitShuffle(ctx, p, h.seq)
 	}
@@ -65,6 +71,9 @@ func (w *worker) seekHighWater(ctx context.Context, now time.Time) (due time.Tim
 		if w.state.Ended() {
 			due = now
 		} else if at, ok := g.state.NextTimer(); ok && !g.held() {
+			due = earliest(due, at)
+		}
+		if at, ok := g.state.NextTick(); ok && !g.held() {
 			due = earliest(due, at)
 		}
 	}

@@ -61,15 +61,20 @@ func TestAnEmptyPipelineFinishes(t *testing.T) {
 	})
 }
 
-func TestManyOutputsArePackedAndFewAreNot(t *testing.T) {
-	r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 1}})
-	r.startWith("w", echoHandler())
-	r.send(10, 3)
-	r.wait()
-	r.send(worker.MaxPlainOutputs+1, 3)
-	r.finish()
-	if r.checkOutputs(); len(r.messages(r.p.Out())) != 11 {
-		t.Errorf("there are %d messages, want 10 outputs and a pack", len(r.messages(r.p.Out())))
+func TestOutputsArePackedOnlyIfManyAndAskedFor(t *testing.T) {
+	t.Parallel()
+	for pack, want := range map[bool]int{true: 11, false: worker.MaxPlainOutputs + 11} {
+		t.Run(fmt.Sprint("pack-outputs=", pack), func(t *testing.T) {
+			r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 1}, KeyedOutput: spec.KeyedOutput{PackOutputs: pack}})
+			r.startWith("w", echoHandler())
+			r.send(10, 3)
+			r.wait()
+			r.send(worker.MaxPlainOutputs+1, 3)
+			r.finish()
+			if r.checkOutputs(); len(r.messages(r.p.Out())) != want {
+				r.Errorf("there are %d messages, want %d", len(r.messages(r.p.Out())), want)
+			}
+		})
 	}
 }
 
