@@ -64,7 +64,7 @@ func TestDamagedAndNewerEntriesAreRefused(t *testing.T) {
 		refused(snapshot[:i], engine.ErrDamaged)
 	}
 	refused(delta, engine.ErrDamaged) // without the snapshot before it
-	refused(append([]byte{2}, snapshot[1:]...), engine.ErrNewer)
+	refused(append([]byte{3}, snapshot[1:]...), engine.ErrNewer)
 }
 
 func TestStateIsListedWithoutItsHandler(t *testing.T) {
