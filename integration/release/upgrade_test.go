@@ -38,9 +38,10 @@ func newFleet(t *testing.T) *fleet {
 	return f
 }
 
-func (*fleet) create(b build) {
+// create leaves the handler to the release, since a new pipeline with one takes corrections that the release lacks.
+func (f *fleet) create(b build) {
 	b.run("create both" + windowed + aggregated)
-	b.run("create timers --key key --key-groups 8 --handler timers")
+	f.released.run("create timers --key key --key-groups 8 --handler timers")
 	b.run("create fired --from timers --to fired")
 }
 
@@ -224,9 +225,15 @@ func TestTodayResumesTheReleasesDataDirectory(t *testing.T) {
 
 func TestTodayResumesAKilledRunToTheSameBytes(t *testing.T) {
 	t.Parallel()
+	for _, format := range []string{"--compression gzip", "--format csv --shards 2", "--format parquet --shards 2"} {
+		t.Run(format, func(t *testing.T) { resumeKilledRun(t, format) })
+	}
+}
+
+func resumeKilledRun(t *testing.T, format string) {
 	released, today := builds(t, proctest.NewShell(t))
-	released.write("in.jsonl", workload().Lines(0, 60_000))
-	const command = "run in.jsonl --destination region={region} --compression gzip --bundle-size 64KiB --to "
+	released.write("in.jsonl", workload().Lines(0, 30_000))
+	command := "run in.jsonl --destination region={region} --bundle-size 64KiB " + format + " --to "
 	released.run(command + "whole")
 
 	var to string

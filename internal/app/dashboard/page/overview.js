@@ -5,7 +5,10 @@ import { age, badge, table, words } from "./parts.js";
 
 const link = (p) => `?pipeline=${encodeURIComponent(p.name)}`;
 
-export const summary = (view) => view.pipelines.length > 1 && view.summary.map((t) => badge(t.health, `${exact(t.count)} ${words(t.health)}`));
+export const summary = (view) => view.pipelines.length > 1 && [
+  view.pipeline && h("span.back", "‹ All pipelines"),
+  view.summary.map((t) => badge(t.health, `${exact(t.count)} ${words(t.health)}`)),
+];
 
 export function pipelines(view) {
   return [h("h2", "Pipelines"), view.pipelines.length === 0 && h("p.none", "None"), view.pipelines.map((p) => h(`a.${p.health}`,
