@@ -38,15 +38,22 @@ func printSummary(w io.Writer, s run.Summary, where string) {
 	if f := s.Files; f != nil {
 		fmt.Fprintf(w, "Files: %s in %s (%s, %s) under %s\n", counted(f.Records, "record"), counted(f.Files, "file"),
 			humanize.IBytes(uint64(f.Bytes)), counted(int64(f.Destinations), "destination"), f.To)
+		if s.Keyed != nil && s.Keyed.Aggregates && !f.Outputs {
+			fmt.Fprintln(w, "  They hold the source's records, not the aggregates; --write outputs writes those, with --aggregate-window or --emit changes.")
+		}
 		printCauses(w, f.StageSummary, s.Pipeline+where)
 	}
 	if k := s.Keyed; k != nil {
-		fmt.Fprintf(w, "State: %s in %s; see `millrace state %s`\n", counted(k.Records, "record"), counted(k.Keys, "key"), s.Pipeline+where)
+		if k.Windowed {
+			fmt.Fprintf(w, "Windows: %s, and %s late\n", counted(k.Records, "record"), humanize.Comma(k.Late))
+		} else {
+			fmt.Fprintf(w, "State: %s in %s; see `millrace state %s`\n", counted(k.Records, "record"), counted(k.Keys, "key"), s.Pipeline+where)
+		}
 		for _, entry := range k.Top {
 			fmt.Fprintf(w, "  %.60s  %.200s\n", entry.Key, entry.State)
 		}
 		if k.Outputs > 0 {
-			fmt.Fprintf(w, "  %s on millrace.%s.out.*\n", counted(k.Outputs, "output"), s.Pipeline)
+			fmt.Fprintf(w, "  %s; see `millrace outputs %s`\n", counted(k.Outputs, "output"), s.Pipeline+where)
 		}
 		if k.Dropped > 0 {
 			fmt.Fprintf(w, "  %s dropped\n", counted(k.Dropped, "misaligned record"))

@@ -49,6 +49,8 @@ type FilesSummary struct {
 	Files        int64  `json:"files"`
 	Bytes        int64  `json:"bytes"`
 	Destinations int    `json:"destinations"`
+	// Outputs says that they hold the keyed stage's outputs, and not the source's records.
+	Outputs bool `json:"outputs,omitempty"`
 
 	through uint64 // the last source sequence of the commits
 }
@@ -60,6 +62,10 @@ type KeyedSummary struct {
 	Dropped int64          `json:"dropped"`
 	Outputs int64          `json:"outputs"`
 	Top     []engine.Entry `json:"top"`
+	Late    int64          `json:"late,omitempty"`
+	// Aggregates says that the state is not a handler's, and Windowed that it left as outputs.
+	Aggregates bool `json:"-"`
+	Windowed   bool `json:"-"`
 }
 
 // Finish drops the input of a batch that is done, and sums the job up. The
@@ -108,7 +114,7 @@ func summarizeFiles(ctx context.Context, p *control.Pipeline, t *target.Target) 
 	}
 	return &FilesSummary{
 		StageSummary{written.Records, max(written.DeadLetters, progress.DeadLetters), progress.Causes, gap.Record(written.Passed)},
-		t.Location.String(), written.Files, written.Bytes, written.Destinations, cmp.Or(written.Source, &commit.Range{}).Last,
+		t.Location.String(), written.Files, written.Bytes, written.Destinations, false, cmp.Or(written.Source, &commit.Range{}).Last,
 	}, err
 }
 
@@ -122,7 +128,10 @@ func summarizeKeyed(ctx context.Context, p *control.Pipeline) (*KeyedSummary, er
 		return nil, err
 	}
 	top, err := worker.Top(ctx, p, topKeys)
-	return &KeyedSummary{StageSummary{progress.Records, progress.DeadLetters, progress.Causes, passed}, progress.Keys, progress.Dropped, progress.Outputs, top}, err
+	return &KeyedSummary{
+		StageSummary{progress.Records, progress.DeadLetters, progress.Causes, passed}, progress.Keys, progress.Dropped, progress.Outputs, top,
+		progress.Late, p.Spec.Aggregate != "", p.Spec.KeyedWindows(),
+	}, err
 }
 
 // Commonest returns the n causes that most dead letters have.
