@@ -116,6 +116,7 @@ func describeKeyed(s *spec.Spec, progress control.Progress) *Keyed {
 	k := &Keyed{
 		Key: s.Key, Aggregate: s.Aggregate, Handler: s.Handler, KeyGroups: s.KeyGroups,
 		Keys: progress.Keys, Misaligned: progress.Misaligned, Dropped: progress.Dropped, Outputs: progress.Outputs,
+		Late: progress.Late, Watermark: progress.Watermark,
 		Workers: []Worker{}, Unowned: []int{}, Load: make([]int64, s.KeyGroups),
 	}
 	copy(k.Load, progress.Load)

@@ -174,22 +174,33 @@ type Files struct {
 
 // Keyed is what only the keyed stage has.
 type Keyed struct {
-	Key        string   `json:"key"`
-	Aggregate  string   `json:"aggregate,omitempty"`
-	Handler    string   `json:"handler,omitempty"`
-	KeyGroups  int      `json:"key_groups"`
-	Keys       int64    `json:"keys"`
-	Misaligned int64    `json:"misaligned"`
-	Dropped    int64    `json:"dropped"`
-	Outputs    int64    `json:"outputs"`
-	Workers    []Worker `json:"workers"`
-	Unowned    []int    `json:"unowned"`
-	Load       []int64  `json:"load"` // records applied, by key group
+	Key        string    `json:"key"`
+	Aggregate  string    `json:"aggregate,omitempty"`
+	Handler    string    `json:"handler,omitempty"`
+	KeyGroups  int       `json:"key_groups"`
+	Keys       int64     `json:"keys"`
+	Misaligned int64     `json:"misaligned"`
+	Dropped    int64     `json:"dropped"`
+	Outputs    int64     `json:"outputs"`
+	Late       int64     `json:"late"` // of the dead letters
+	Watermark  time.Time `json:"watermark,omitzero"`
+	Workers    []Worker  `json:"workers"`
+	Unowned    []int     `json:"unowned"`
+	Load       []int64   `json:"load"` // records applied, by key group
 	// GroupSkew is the load of HottestGroup over the mean, and WorkerSkew that of
 	// the busiest worker. Even is 1; with no load both are 0.
 	GroupSkew    float64 `json:"group_skew"`
 	WorkerSkew   float64 `json:"worker_skew"`
 	HottestGroup int     `json:"hottest_group"`
+}
+
+func (s Stage) watermark() (t time.Time) {
+	if s.Files != nil {
+		t = s.Files.Watermark
+	} else if s.Keyed != nil {
+		t = s.Keyed.Watermark
+	}
+	return t
 }
 
 // Worker is a live keyed worker and its share.

@@ -108,9 +108,9 @@ func (p *page) stage(s Stage) {
 	}
 	if f := s.Files; f != nil {
 		p.field("committed", "%s (%s) in %s, to %s", count(f.Files, "file"), humanize.IBytes(uint64(f.Bytes)), count(f.Commits, "commit"), f.To)
-		if !f.Watermark.IsZero() && s.Health != Done {
-			p.field("watermark", "%s (%s ago)", f.Watermark.UTC().Format(time.RFC3339), span(p.now.Sub(f.Watermark)))
-		}
+	}
+	if t := s.watermark(); !t.IsZero() && s.Health != Done {
+		p.field("watermark", "%s (%s ago)", t.UTC().Format(time.RFC3339), span(p.now.Sub(t)))
 	}
 	if s.Keyed != nil {
 		p.keyed(s.Keyed)
@@ -127,6 +127,9 @@ func (p *page) keyed(k *Keyed) {
 	p.field("state", "%s in %s", count(k.Keys, "key"), count(int64(k.KeyGroups), "key group"))
 	if k.Outputs > 0 {
 		p.field("outputs", "%s", humanize.Comma(k.Outputs))
+	}
+	if k.Late > 0 {
+		p.field("late", "%s", humanize.Comma(k.Late))
 	}
 	if k.Misaligned > 0 {
 		p.field("misaligned", "%s, of which %s dropped", humanize.Comma(k.Misaligned), humanize.Comma(k.Dropped))

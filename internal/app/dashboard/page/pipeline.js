@@ -59,6 +59,8 @@ export function stage(view, s) {
         fact("Key", h("code", keyed.key)),
         fact(keyed.handler ? "Handler" : "Aggregate", h("code", keyed.handler ?? keyed.aggregate)),
         fact("Outputs", keyed.outputs > 0 && exact(keyed.outputs)),
+        fact("Watermark", s.health !== "done" && keyed.watermark && `${stamp(keyed.watermark)} UTC, ${age(view, keyed.watermark)} ago`),
+        fact("Late", keyed.late > 0 && exact(keyed.late)),
         fact("Misaligned", keyed.misaligned > 0 ? `${exact(keyed.misaligned)}, of which ${exact(keyed.dropped)} dropped` : s.health !== "halted" && "none"),
       ],
       fact("Headroom", s.headroom && headroom(s.headroom)),
