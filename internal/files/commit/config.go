@@ -20,6 +20,8 @@ type Config struct {
 	Shards      int
 	FileSize    int64
 	SkipIfEmpty bool
+	// MaxFiles, if greater, replaces the limits on a round's destinations and files, and on an attempt's parts.
+	MaxFiles int
 
 	Window, Lateness time.Duration
 }

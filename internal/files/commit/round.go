@@ -80,17 +80,13 @@ func (d *destination) sorted() []File {
 // name these files.
 func (r *Round) Plan() (*Plan, error) {
 	plan := &Plan{V: Version, Digest: r.Digest()}
-	total := 0
+	if err := r.checkSize(); err != nil {
+		return nil, err
+	}
 	for _, c := range r.commits {
-		if n := len(c.pane.Destinations); n > maxCommitDestinations {
-			return nil, fmt.Errorf("commit %d has %d destinations, and the limit is %d; use a coarser --destination", c.Commit, n, maxCommitDestinations)
-		}
 		planned := PlannedCommit{Header: c.Header, Counts: c.counts, Passed: Passed(c.passed), DeadLetters: c.dead}
 		for _, folder := range slices.Sorted(maps.Keys(c.pane.Destinations)) {
 			shards := r.config.shard(c.pane.Destinations[folder].sorted(), c.pane.Late)
-			if total += len(shards); total > maxCommitFiles {
-				return nil, fmt.Errorf("commit %d has more than %d files; use fewer --shards, a coarser --destination, or --file-size", c.Commit, maxCommitFiles)
-			}
 			for i, from := range shards {
 				name := r.config.FileName.Name(i, len(shards), c.start.Time(), c.Pane)
 				planned.Files = append(planned.Files, PlannedFile{Name: path.Join(folder, name), Destination: folder, From: from})
@@ -102,6 +98,23 @@ func (r *Round) Plan() (*Plan, error) {
 		return nil, err
 	}
 	return plan, nil
+}
+
+// checkSize refuses a round that is too large, before its plan takes the memory.
+func (r *Round) checkSize() error {
+	destinations, files := 0, 0
+	for _, c := range r.commits {
+		destinations = max(destinations, len(c.pane.Destinations))
+		for _, d := range c.pane.Destinations {
+			files += cmp.Or(r.config.Shards, len(r.config.shard(d.sorted(), c.pane.Late)))
+		}
+	}
+	if most := r.config.MaxFiles; destinations <= max(maxCommitDestinations, most) && files <= max(maxCommitFiles, most) {
+		return nil
+	}
+	return fmt.Errorf("commit %d makes %d files in %d destinations, which is over the limit, since each takes memory; "+
+		"a coarser --destination or fewer --shards spare later commits that; `millrace update %s --max-files %d` lets this one through",
+		r.First, files, destinations, r.config.Pipeline, max(files, destinations))
 }
 
 // shard divides a destination's sorted temp objects among its final files.

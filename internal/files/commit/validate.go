@@ -66,7 +66,7 @@ func (c *Config) ParseResult(data []byte) (*FileResult, error) {
 		r.Files[i] = f.File
 		r.Files[i].Size, r.Files[i].Records = *f.Size, *f.Records
 	}
-	for _, check := range []func(*FileResult) error{checkAttempt, c.checkCut, c.checkWindow, c.checkFiles} {
+	for _, check := range []func(*FileResult) error{c.checkAttempt, c.checkCut, c.checkWindow, c.checkFiles} {
 		if err := check(r); err != nil {
 			return nil, err
 		}
@@ -74,14 +74,15 @@ func (c *Config) ParseResult(data []byte) (*FileResult, error) {
 	return r, nil
 }
 
-func checkAttempt(r *FileResult) error {
+func (c *Config) checkAttempt(r *FileResult) error {
+	mostParts := max(maxResultParts, c.MaxFiles+1)
 	switch {
 	case r.Bundle < 0 || r.Bundle > MaxBundleNumber:
 		return fmt.Errorf("bundle is missing or not between 0 and %d", int64(MaxBundleNumber))
 	case r.Attempt == "" || len(r.Attempt) > maxAttemptLength:
 		return fmt.Errorf("attempt is missing or longer than %d bytes", maxAttemptLength)
-	case r.Parts < 1 || r.Parts > maxResultParts:
-		return fmt.Errorf("parts is missing or not between 1 and %d", maxResultParts)
+	case r.Parts < 1 || r.Parts > mostParts:
+		return fmt.Errorf("parts is missing or not between 1 and %d", mostParts)
 	case r.Part < 0 || r.Part >= r.Parts:
 		return errors.New("part is missing or not between 0 and one less than parts")
 	}

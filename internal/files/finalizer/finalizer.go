@@ -102,7 +102,7 @@ func configOf(p *control.Pipeline) (c commit.Config, err error) {
 	s := &p.Spec
 	c = commit.Config{
 		Pipeline: s.Name, PipelineID: p.ID, External: s.External, Batch: s.Batch,
-		Shards: s.Shards, FileSize: int64(s.FileSize), SkipIfEmpty: s.SkipIfEmpty,
+		Shards: s.Shards, FileSize: int64(s.FileSize), SkipIfEmpty: s.SkipIfEmpty, MaxFiles: s.MaxFiles,
 		Window: s.Window, Lateness: s.Lateness,
 	}
 	if c.Destination, err = naming.ParseDestination(s.Destination); err != nil {

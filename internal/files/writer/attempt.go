@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -116,13 +117,15 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 func (a *attempt) sort(ctx context.Context, s *sorter, keep func(int64)) error {
 	a.store.Working(1)
 	var missed missed
+	most, unsorted := cmp.Or(a.p.Spec.MaxFiles, commit.MaxBundleFiles), 0
 	err := a.read(ctx, a.bundle.Source, s.program, &missed, func(r *record.Record) error {
+		if s.files > most {
+			unsorted++ // to name a limit that is sure to be enough
+			return nil
+		}
 		switch err := s.add(r); {
 		case err != nil:
 			return err
-		case s.files > commit.MaxBundleFiles:
-			return control.Haltf("bundle %d (%s) needs more than %d files, one for each destination, window and shard: "+
-				"create the pipeline again with fewer of those, or with a smaller --bundle-size", a.bundle.Number, a.bundle.Source, commit.MaxBundleFiles)
 		case s.memory > a.buffer:
 			a.store.Working(-1)
 			defer a.store.Working(1)
@@ -132,6 +135,11 @@ func (a *attempt) sort(ctx context.Context, s *sorter, keep func(int64)) error {
 	})
 	if a.store.Working(-1); err != nil {
 		return err
+	}
+	if s.files > most {
+		return control.Haltf("bundle %d (%s) needs more than %d files, one for each destination, window and shard, and each takes memory; "+
+			"a coarser --destination or a smaller --bundle-size spares later bundles that; `millrace update %s --max-files %d` lets this one through",
+			a.bundle.Number, a.bundle.Source, most, a.p.Spec.Name, s.files+unsorted)
 	}
 	var needed atomic.Int64
 	need := func(more int64) { keep(needed.Add(more)) }

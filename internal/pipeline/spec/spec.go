@@ -69,6 +69,7 @@ type Files struct {
 	InferTypes     bool          `json:"infer-types,omitempty" change:"revisable" help:"infer numbers, booleans, dates and times from strings, such as the cells of a CSV input"`
 	KeepFormulas   bool          `json:"keep-formulas,omitempty" change:"revisable" help:"do not guard CSV cells that a spreadsheet would run as formulas"`
 	BundleSize     Size          `json:"bundle-size,omitempty" change:"tunable" help:"source bytes in a bundle (default 32MiB)"`
+	MaxFiles       int           `json:"max-files,omitempty" change:"tunable" help:"most temp objects that a bundle may need before the pipeline halts (default 500000)"`
 	BundleInterval time.Duration `json:"bundle-interval,omitempty" change:"tunable" needs:"window" help:"longest wait before a windowed bundle is cut (default: a quarter of the window, at most 10s)"`
 }
 
