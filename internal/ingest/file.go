@@ -103,7 +103,8 @@ func (f *file) open(ctx context.Context, stdin io.Reader, opt Options) error {
 	return f.inspect(ctx, func(r *input.Reader) error {
 		f.info = r.Info()
 		if f.live == nil {
-			f.reading = digest(fmt.Sprintln(f.info.Format, f.info.Encoding, f.info.Delimiter, f.info.HeaderLine, f.info.Columns))[:8]
+			skipped := cmp.Or(f.info.HeaderLine, -len(f.info.Titles))
+			f.reading = digest(fmt.Sprintln(f.info.Format, f.info.Encoding, f.info.Delimiter, skipped, f.info.Columns))[:8]
 		}
 		return nil
 	})

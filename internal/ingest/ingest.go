@@ -131,7 +131,9 @@ func (in *Inputs) describe(f *file) {
 	if f.info.Guessed {
 		in.note("%s is read as CSV with the columns %.200q; if it is plain text, give --input-format text", f.name, strings.Join(f.info.Columns, ", "))
 	}
-	if titles := f.info.Titles; len(titles) > 0 {
+	if titles := f.info.Titles; len(titles) > 0 && f.info.HeaderLine == 0 {
+		in.note("%s: left out above its first row: %.200q", f.name, strings.Join(titles, "\n"))
+	} else if len(titles) > 0 {
 		in.note("%s: the header is line %d; left out above it: %.200q", f.name, f.info.HeaderLine, strings.Join(titles, "\n"))
 	}
 	if f.guessed1252(f.info) {

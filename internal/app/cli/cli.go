@@ -105,6 +105,7 @@ func (a *app) execute(root *cobra.Command) int {
 		if err != nil {
 			return err
 		}
+		warnOfRepeats(cmd, os.Args[1:])
 		return profiles.start()
 	}
 	cmd, err := root.ExecuteContextC(ctx)

@@ -105,7 +105,7 @@ func configOf(p *control.Pipeline) (c commit.Config, err error) {
 		Shards: s.Shards, FileSize: int64(s.FileSize), SkipIfEmpty: s.SkipIfEmpty, MaxFiles: s.MaxFiles,
 		Window: s.Window, Lateness: s.Lateness,
 	}
-	if c.Destination, err = naming.ParseDestination(s.Destination); err != nil {
+	if c.Destination, err = s.Folders(); err != nil {
 		return c, err
 	}
 	c.FileName, err = naming.ParseFileName(s.Prefix, s.ShardTemplate, s.Suffix, s.Windowed())

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/compress"
@@ -40,18 +41,47 @@ type codec struct {
 	compressors sync.Pool
 }
 
-func newCodec(name string) (*codec, error) {
+func newCodec(name string, version int) (*codec, error) {
 	switch name {
 	case "", None:
 		return &codec{name: None, pages: &parquet.Uncompressed}, nil
 	case Gzip:
 		return &codec{name: name, pages: &pagegzip.Codec{Level: gzip.BestSpeed}}, nil
 	case Zstd:
+		if version >= Version2 {
+			return &codec{name: name, pages: &zstdPages{Codec: &parquet.Zstd}}, nil
+		}
 		return &codec{name: name, pages: &pagezstd.Codec{Level: zstd.SpeedFastest}}, nil
 	case Snappy:
-		return &codec{name: name, pages: &parquet.Snappy}, nil
+		return &codec{name: name, pages: snappyPages{&parquet.Snappy}}, nil
 	}
 	return nil, fmt.Errorf("unknown compression %q: use none, gzip, zstd or snappy", name)
+}
+
+// snappyPages takes the faster of two encoders, at a twentieth more bytes.
+type snappyPages struct{ compress.Codec }
+
+func (snappyPages) Encode(dst, src []byte) ([]byte, error) {
+	return s2.EncodeSnappy(dst[:cap(dst)], src), nil
+}
+
+// zstdPages is the fastest level, but that it also packs pages without repeats,
+// such as hashes and a dictionary's indexes, which that level leaves as they are.
+type zstdPages struct {
+	compress.Codec
+	encoders sync.Pool
+}
+
+func (c *zstdPages) Encode(dst, src []byte) (_ []byte, err error) {
+	z, ok := c.encoders.Get().(*zstd.Encoder)
+	if !ok {
+		if z, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithAllLitEntropyCompression(true),
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(4*zstdWriteWindow), zstd.WithZeroFrames(true), zstd.WithEncoderCRC(false)); err != nil {
+			return nil, err
+		}
+	}
+	defer c.encoders.Put(z)
+	return z.EncodeAll(src, dst[:0]), nil
 }
 
 // compress starts one gzip member or zstd frame, which Close ends.

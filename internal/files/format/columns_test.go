@@ -86,6 +86,14 @@ func TestFormulasStayText(t *testing.T) {
 	}
 }
 
+func TestASignedNumberIsNoFormula(t *testing.T) {
+	f := must(New(Config{Format: CSV, Columns: "a", Version: Version2}))
+	got := rowsOf(t, f, fileOf(t, f, `{"a":"+3.5"}`, `{"a":"+1e3"}`, `{"a":"+1+1"}`, `{"a":"+A1"}`))
+	if want := []string{"a|_extra", "+3.5|", "+1e3|", "'+1+1|", "'+A1|"}; !cmp.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestInference(t *testing.T) {
 	var in Inference
 	if got := must(ParseColumns(in.Columns(Parquet))); len(got) != 0 || in.Columns(Parquet) == "" {

@@ -73,9 +73,6 @@ type Format struct {
 func New(c Config) (*Format, error) {
 	f := &Format{name: cmp.Or(c.Format, JSONL), keepFormulas: c.KeepFormulas, keepCodes: c.KeepCodes, version: c.Version, table: c.Table}
 	var err error
-	if f.codec, err = newCodec(c.Compression); err != nil {
-		return nil, err
-	}
 	if f.columns, err = ParseColumns(c.Columns); err != nil {
 		return nil, err
 	}
@@ -85,6 +82,9 @@ func New(c Config) (*Format, error) {
 	}
 	if c.Table || NeedVersion2(f.columns) {
 		f.version = Version2
+	}
+	if f.codec, err = newCodec(c.Compression, f.version); err != nil {
+		return nil, err
 	}
 	if c.Compression == Snappy && f.name != Parquet {
 		return nil, errors.New("--compression snappy is for --format parquet: other files take gzip or zstd")

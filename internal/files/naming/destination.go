@@ -1,6 +1,7 @@
 package naming
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,7 +17,25 @@ type Destination struct {
 	folders [][]piece
 	fields  []string
 	timed   bool
+	style   Style
 }
+
+// Style is how times and values are written. The zero Style is that of version 1.
+type Style struct {
+	// Zone is that of the time directives, if not UTC.
+	Zone *time.Location
+	// GuardNulls keeps a reader from taking the string "null" for a null, and from
+	// passing over a folder whose name starts with one.
+	GuardNulls bool
+}
+
+// In returns the template with another style.
+func (d Destination) In(style Style) *Destination {
+	d.style = style
+	return &d
+}
+
+func (d *Destination) zone() *time.Location { return cmp.Or(d.style.Zone, time.UTC) }
 
 // piece is a part of a folder's name: a time directive, else literal text, else
 // a field.
@@ -112,12 +131,31 @@ func (d *Destination) check() error {
 // which Append takes their values.
 func (d *Destination) Fields() []string { return slices.Clone(d.fields) }
 
+// Partition is a folder that readers take for a column, as they do "name={field}".
+type Partition struct {
+	Name  string
+	Field string // if the value is that alone
+}
+
+// Partitions returns the folders that are named as Hive does.
+func (d *Destination) Partitions() (partitions []Partition) {
+	for _, folder := range d.folders {
+		if name, rest, ok := strings.Cut(folder[0].text, "="); ok {
+			p := Partition{Name: name}
+			if rest == "" && len(folder) == 2 && folder[1].directive == 0 && folder[1].text == "" {
+				p.Field = d.fields[folder[1].field]
+			}
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions
+}
+
 // UsesTime reports whether the template holds a time directive.
 func (d *Destination) UsesTime() bool { return d.timed }
 
-// Append appends a record's folder, with no slash at either end. Time
-// directives show t in UTC. An error is the reason for a dead letter, and comes
-// with dst as it was.
+// Append appends a record's folder, with no slash at either end. An error is the
+// reason for a dead letter, and comes with dst as it was.
 func (d *Destination) Append(dst []byte, values []record.Value, t time.Time) ([]byte, error) {
 	out, suspect := dst, false
 	for i, folder := range d.folders {
@@ -128,12 +166,12 @@ func (d *Destination) Append(dst []byte, values []record.Value, t time.Time) ([]
 		for _, p := range folder {
 			switch {
 			case p.directive != 0:
-				out = appendTime(out, p.directive, t.UTC())
+				out = appendTime(out, p.directive, t.In(d.zone()))
 			case p.text != "":
 				out = append(out, p.text...)
 			default:
 				var err error
-				if out, err = appendValue(out, values[p.field], len(out) == start); err != nil {
+				if out, err = d.style.appendValue(out, values[p.field], len(out) == start); err != nil {
 					return dst, fmt.Errorf("field `%s` cannot name a folder: %w", d.fields[p.field], err)
 				}
 			}

@@ -27,13 +27,18 @@ func hiveEscapes(c byte) bool {
 
 // appendValue writes a value as part of a folder's name; first says that it
 // starts the name.
-func appendValue(dst []byte, v record.Value, first bool) ([]byte, error) {
+func (s Style) appendValue(dst []byte, v record.Value, first bool) ([]byte, error) {
 	if v.Kind == record.Object || v.Kind == record.Array {
 		return dst, fmt.Errorf("it is %s", v.Kind)
 	}
 	var scratch [64]byte
 	text := v.Text(scratch[:0])
-	if len(text) == 0 {
+	switch {
+	case len(text) == 0 && first && s.GuardNulls:
+		return append(dst, "%5F"+defaultPartition[1:]...), nil
+	case string(text) == defaultPartition && s.GuardNulls:
+		return append(dst, "%5F%5F"+defaultPartition[2:]...), nil
+	case len(text) == 0:
 		return append(dst, defaultPartition...), nil
 	}
 	if len(text) > maxPathBytes {
@@ -41,6 +46,8 @@ func appendValue(dst []byte, v record.Value, first bool) ([]byte, error) {
 	}
 	// Query engines pass over names that start with a dot or an underscore.
 	escapeHead := first && (text[0] == '.' || text[0] == '_') || string(text) == defaultPartition
+	// DuckDB takes "null" for a null, in any case, before it undoes escapes.
+	escapeHead = escapeHead || s.GuardNulls && !first && len(text) == len("null") && bytes.EqualFold(text, []byte("null"))
 	escapeDots := first && (text[0] == ' ' || text[0] >= utf8.RuneSelf) && len(bytes.Trim(bytes.TrimSpace(text), ".")) == 0
 	for i, c := range text {
 		if hiveEscapes(c) || i == 0 && escapeHead || c == '.' && escapeDots {

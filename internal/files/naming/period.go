@@ -62,14 +62,34 @@ func (d *Destination) Periods(destination string, t time.Time) []Period {
 	}
 	var periods []Period
 	for i := range names {
-		if end, ok := periodEnd(d.folders[:i+1], t); ok {
-			periods = append(periods, Period{strings.Join(names[:i+1], "/"), end})
+		if end, ok := periodEnd(d.folders[:i+1], d.wall(t)); ok {
+			periods = append(periods, Period{strings.Join(names[:i+1], "/"), d.reaches(end)})
 		}
 	}
 	return periods
 }
 
-// periodEnd follows the directives from the year down to the first that is
+// wall returns what the zone's clocks show at t, as a time in UTC.
+func (d *Destination) wall(t time.Time) time.Time {
+	_, offset := t.In(d.zone()).Zone()
+	return t.UTC().Add(time.Duration(offset) * time.Second)
+}
+
+// reaches returns the moment from which the zone's clocks show wall or later, for
+// good. Where they are set back, a folder's time comes twice and is over the second time.
+func (d *Destination) reaches(wall time.Time) time.Time {
+	by := func(near time.Time) time.Time { return wall.Add(near.Sub(d.wall(near))) }
+	first, last := by(wall.Add(-24*time.Hour)), by(wall.Add(24*time.Hour))
+	if first.After(last) {
+		first, last = last, first
+	}
+	if d.wall(last.Add(-1)).Before(wall) {
+		return last
+	}
+	return first
+}
+
+// periodEnd goes by a wall clock. It follows the directives from the year down to the first that is
 // missing: "%Y/%H" gets records until the year is over.
 func periodEnd(folders [][]piece, t time.Time) (time.Time, bool) {
 	var has [256]bool
@@ -78,7 +98,6 @@ func periodEnd(folders [][]piece, t time.Time) (time.Time, bool) {
 			has[p.directive] = true
 		}
 	}
-	t = t.UTC()
 	year, month, day := t.Date()
 	date := func(year int, month time.Month, day int) (time.Time, bool) {
 		return time.Date(year, month, day, 0, 0, 0, 0, time.UTC), true

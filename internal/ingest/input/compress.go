@@ -1,6 +1,7 @@
 package input
 
 import (
+	"bufio"
 	"cmp"
 	"compress/bzip2"
 	"errors"
@@ -64,21 +65,23 @@ func Decompress(src io.Reader, opt Options) (*Source, error) {
 }
 
 func (s *Source) push(l *layer) error {
+	l.packed = bufio.NewReaderSize(s.content, windowSize)
 	switch l.name {
 	case "gzip":
-		r, err := gzip.NewReader(s.content)
+		r, err := gzip.NewReader(l.packed)
 		if err != nil {
 			return l.explain(err)
 		}
+		r.Multistream(false)
 		l.src = r
 	case "zstd":
-		r, err := zstd.NewReader(s.content, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		r, err := zstd.NewReader(l.packed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
 		if err != nil {
 			return l.explain(err)
 		}
 		l.src, s.closers = r, append(s.closers, r.Close)
 	default:
-		l.src = bzip2.NewReader(s.content)
+		l.src = bzip2.NewReader(l.packed)
 	}
 	s.content, s.layers = l, append(s.layers, l.name)
 	return nil
@@ -151,15 +154,26 @@ func (m *meter) Read(p []byte) (int, error) {
 
 // layer is one decompressor, held to the limit on expansion.
 type layer struct {
-	name  string
-	src   io.Reader
-	raw   *meter
-	ratio int64
-	n     int64
+	name   string
+	packed *bufio.Reader
+	src    io.Reader
+	raw    *meter
+	ratio  int64
+	n      int64
 }
 
 func (l *layer) Read(p []byte) (int, error) {
 	n, err := l.src.Read(p)
+	if z, ok := l.src.(*gzip.Reader); ok && errors.Is(err, io.EOF) {
+		if err = nil; n == 0 { // What has come is handed on before the next member is waited for.
+			if err = l.skipPadding(); err == nil {
+				err = z.Reset(l.packed)
+				z.Multistream(false)
+			}
+		}
+	} else if errors.Is(err, zstd.ErrMagicMismatch) || errors.Is(err, bzip2.StructuralError("bad magic value in continuation file")) {
+		err = cmp.Or(l.skipPadding(), err)
+	}
 	l.n += int64(n)
 	if l.n > expansionFloor && l.n/l.ratio > l.raw.n {
 		return 0, refuse("it expands to more than %d times its size (%d MiB so far); if that is right, raise --max-expansion", l.ratio, l.n>>20)
@@ -168,6 +182,18 @@ func (l *layer) Read(p []byte) (int, error) {
 		err = l.explain(err)
 	}
 	return n, err
+}
+
+// skipPadding passes the zeros with which tapes, dd and tar fill a last block, and
+// the line end that an editor adds. It returns io.EOF if nothing else follows.
+func (l *layer) skipPadding() error {
+	for {
+		if c, err := l.packed.ReadByte(); err != nil {
+			return err
+		} else if c != 0 && !isSpace(c) {
+			return l.packed.UnreadByte()
+		}
+	}
 }
 
 func (l *layer) explain(err error) error {

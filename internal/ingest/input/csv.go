@@ -3,6 +3,7 @@ package input
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -11,14 +12,16 @@ import (
 
 // csvParser makes a JSON object of strings of each row.
 type csvParser struct {
-	in     *window
-	chars  *charset
-	rows   rowSplitter
-	header [][]byte // as written
-	keys   [][]byte // `,"name":`
-	named  int      // columns after these have no name, and are left out when empty
-	padded bool
-	out    []byte
+	in       *window
+	chars    *charset
+	rows     rowSplitter
+	header   [][]byte // as written
+	keys     [][]byte // `,"name":`
+	named    int      // columns after these have no name, and are left out when empty
+	padded   bool
+	comments bool // the file starts with some
+	started  bool // a row has been read
+	out      []byte
 }
 
 func newCSVParser(in *window, chars *charset, t *table, info *Info) (*csvParser, error) {
@@ -42,6 +45,7 @@ func newCSVParser(in *window, chars *charset, t *table, info *Info) (*csvParser,
 		in: in, chars: chars, header: t.header, named: t.named, padded: t.padded,
 		rows: rowSplitter{delimiter: t.delimiter, most: len(names)},
 	}
+	p.comments = slices.ContainsFunc(t.titles, func(title []byte) bool { return bytes.HasPrefix(title, []byte("#")) })
 	names = uniqueNames(names)
 	for _, name := range names {
 		p.keys = append(p.keys, append(record.AppendString([]byte{','}, name), ':'))
@@ -142,11 +146,28 @@ func (p *csvParser) row() (Record, error) {
 		if !slices.ContainsFunc(p.rows.cells, func(c []byte) bool { return !blank(c) }) {
 			continue
 		}
-		if len(p.header) > 1 && slices.EqualFunc(p.rows.cells, p.header, bytes.Equal) {
-			rec.Rejected = "row repeats the header"
-		}
+		rec.Rejected, p.started = p.notData(rec.Data), true
 		return rec, nil
 	}
+}
+
+// What the clients of databases print around a result.
+var (
+	ruleLine = regexp.MustCompile(`^-{3,}([-+|,;\t ]*--)?$`)
+	rowCount = regexp.MustCompile(`^\(\d+ rows?( affected)?\)$`)
+)
+
+// notData says why the last row, which stood on that line, is no record. It is empty for one that is.
+func (p *csvParser) notData(line []byte) string {
+	switch cells := p.rows.cells; {
+	case len(p.header) > 1 && slices.EqualFunc(cells, p.header, bytes.Equal):
+		return "row repeats the header"
+	case p.comments && isComment(row{raw: line, cells: cells}, p.named):
+		return "row is a comment"
+	case !p.started && p.header != nil && ruleLine.Match(line), len(cells) == 1 && rowCount.Match(line):
+		return "row is a rule under the header, or a count of the rows"
+	}
+	return ""
 }
 
 // splitLines cuts a row that has a line end in a quoted cell.

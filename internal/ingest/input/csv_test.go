@@ -66,6 +66,10 @@ func TestCSV(t *testing.T) {
 		{name: "quote never closed", text: "a,b\n1,\"2\n1,2\n1,\"2\"\n1,\"2\n1,2", want: list(`2! 1,"2`, "3 "+ab, "4 "+ab, `5! 1,"2`, "6 "+ab)},
 		{name: "unquoted TSV", text: "a\tb\n\"x\" y\t2\n\"z\t2\n", want: list(`2 {"a":"\"x\" y","b":"2"}`, `3 {"a":"\"z","b":"2"}`)},
 		{name: "joined files", text: "a,b\n1,2\n\xef\xbb\xbfa,b\n1,2\n", want: list("2 "+ab, "3! a,b", "4 "+ab)},
+		{name: "comments and no header", opt: input.Options{Header: "a,b"}, text: "#Version: 1.0\n#Fields: a b\n1\t2\n#Version: 1.0\n#f00\t2\n",
+			want: list("3 "+ab, "4! #Version: 1.0", `5 {"a":"#f00","b":"2"}`)},
+		{name: "a short row that is no comment", text: "a,b\n1,2\n#1\n", want: list("2 "+ab, `3 {"a":"#1","b":null}`)},
+		{name: "a database's rule and count", text: "a,b\n---,--\n1,2\n\n(1 rows affected)\n", want: list("2! ---,--", "3 "+ab, "5! (1 rows affected)")},
 		{name: "too many columns", text: strings.Repeat("a,", 20000) + "\n", refusal: "limit"},
 	}
 	for i := range examples {

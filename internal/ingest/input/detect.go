@@ -86,7 +86,7 @@ func looksBinary(b []byte) bool {
 			controls++
 		}
 	}
-	return controls*20 > len(b)-zeros && (controls > 2 || zeros > 0)
+	return controls*20 > len(b)-zeros && controls > 2
 }
 
 // jsonFormat returns JSONLines or JSON if the head is one of them, or else "".

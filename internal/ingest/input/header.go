@@ -71,8 +71,12 @@ func isTitle(r row, width int) bool {
 	if width == 1 {
 		return false
 	}
-	comment := bytes.HasPrefix(r.raw, []byte("#")) && len(r.cells) != width
-	return r.cells == nil || comment || filled(r.cells) == 1 && (width > 2 || !blank(r.cells[0]))
+	return r.cells == nil || isComment(r, width) || filled(r.cells) == 1 && (width > 2 || !blank(r.cells[0]))
+}
+
+// isComment tells a comment from a row whose first cell is such as "#ff0000".
+func isComment(r row, width int) bool {
+	return bytes.HasPrefix(r.raw, []byte("#")) && len(r.cells) != width
 }
 
 // usualFill is the median number of cells that are not blank.

@@ -135,6 +135,40 @@ func TestEveryGuiseGivesTheSameRecords(t *testing.T) {
 	}
 }
 
+func TestFillerIsNoRecord(t *testing.T) {
+	zeros := func(n int) string { return strings.Repeat("\x00", n) }
+	const bzipped = "\x42\x5a\x68\x39\x31\x41\x59\x26\x53\x59\x46\xd0\xb8\x2b\x00\x00\x07\xd9\x80\x00\x10\x10\x00\x30\x10\x20\x00\x00\x0a\x20\x00\x21\x2a\x69\x8d\xa8\x43\x02\x1d\x20\x91\x4f\x47\xe7\x0b\xb9\x22\x9c\x28\x48\x23\x68\x5c\x15\x80"
+	want := list(`{"a":"1"}`, `{"a":"2"}`)
+	check := func(name, data string) {
+		t.Helper()
+		records, _, err := read(strings.NewReader(data), name, input.Options{})
+		var got []string
+		for _, rec := range records {
+			got = append(got, rec.Rejected+string(rec.Data))
+		}
+		if err != nil || !cmp.Equal(got, want) {
+			t.Errorf("%s, %.60q: got %.200q, %v", name, data, got, err)
+		}
+	}
+	lines := want[0] + "\n" + want[1]
+	for name, text := range map[string]string{"a.jsonl": lines, "a.json": "[" + want[0] + ",\n" + want[1] + "]", "a.csv": "a\n1\n\"2\""} {
+		for _, end := range list("\x1a", "\r\n\x1a", zeros(3), "\n"+zeros(100_000)) {
+			check(name, text+end)
+		}
+		check(name, zeros(input.HeadBytes+2)+text)
+		if name != "a.json" {
+			check(name, strings.Replace(text, "\n", "\n"+zeros(4096), 1))
+		}
+	}
+	for _, packed := range list(string(gzipped([]byte(lines))), string(zstded([]byte(lines))), bzipped) {
+		check("", packed+zeros(500))
+		if _, _, err := read(strings.NewReader(packed+zeros(500)+"more"), "", input.Options{}); !errors.Is(err, input.ErrUnreadable) {
+			t.Errorf("%.4q with more after its padding: got %v", packed, err)
+		}
+	}
+	check("", string(gzipped([]byte(lines[:4])))+zeros(7)+string(gzipped([]byte(lines[4:])))+"\n")
+}
+
 func TestText(t *testing.T) {
 	late := strings.Repeat("\n", input.HeadBytes)
 	runExamples(t, []example{
@@ -157,6 +191,7 @@ func TestText(t *testing.T) {
 		{name: "Cyrillic", text: "\xcf\xf0\xe8\xe2\xe5\xf2\n\xcf\xf0\xe8\xe2\xe5\xf2\n", refusal: "--encoding"},
 		{name: "Cyrillic, told", opt: input.Options{Encoding: "cp1251"}, text: "\xcf\xf0\xe8\xe2\xe5\xf2", want: list("1 Привет")},
 		{name: "binary", text: "\x00\x01\x02\x03abc\x00\x00\x07", refusal: "binary"},
+		{name: "all zeros", text: strings.Repeat("\x00", 9), refusal: "zero bytes"},
 		{name: "workbook", file: "a.csv", text: "PK\x03\x04abc", refusal: "Excel"},
 		{name: "cut gzip", text: string(gzipped([]byte("a\nb\n"))[:15]), refusal: "cut short"},
 		{name: "bad format", opt: input.Options{Format: "xml"}, refusal: "--input-format"},

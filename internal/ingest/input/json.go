@@ -109,6 +109,8 @@ func (p *jsonParser) skipSpace(stop int64) bool {
 		case c == '\n':
 			lineStart = in.offset + 1
 		case isSpace(c), c == ',', c == recordSeparator:
+		case (c == filler[0] || c == filler[1]) && len(bytes.TrimLeft(in.peek(HeadBytes), filler)) == 0:
+			in.take(min(len(in.unread), HeadBytes) - 1)
 		case c == '[' && !p.inArray:
 			p.inArray, p.indent = true, 1
 		case c == ']' && p.inArray:

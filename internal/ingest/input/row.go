@@ -33,7 +33,8 @@ func (s *rowSplitter) split(b []byte) (int, rowState) {
 
 func (s *rowSplitter) cut(b []byte, quotes bool) (int, rowState) {
 	s.cells, s.unquoted = s.cells[:0], s.unquoted[:0]
-	at, end := 0, lineEnd(b, 0)
+	end := lineEnd(b, 0)
+	at := leadingZeros(b[:end])
 	if bytes.HasPrefix(b, []byte(utf8BOM)) {
 		at = len(utf8BOM)
 	}
@@ -60,7 +61,7 @@ func (s *rowSplitter) cut(b []byte, quotes bool) (int, rowState) {
 			return 0, rowTooWide
 		}
 		if at == end {
-			for end < len(b) && b[end] == '\r' {
+			for end < len(b) && b[end] != '\n' {
 				end++
 			}
 			return min(end+1, len(b)), rowDone
@@ -71,9 +72,9 @@ func (s *rowSplitter) cut(b []byte, quotes bool) (int, rowState) {
 
 // lineEnd returns where the line that holds b[from] ends, before its CR or LF.
 func lineEnd(b []byte, from int) int {
-	end := len(b)
-	if i := bytes.IndexByte(b[from:], '\n'); i >= 0 {
-		end = from + i
+	end := from + bytes.IndexByte(b[from:], '\n')
+	if end < from {
+		end = from + len(bytes.TrimRight(b[from:], filler))
 	}
 	for end > from && b[end-1] == '\r' {
 		end--

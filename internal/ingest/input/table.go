@@ -182,8 +182,11 @@ func layOut(rows []row, delimiter byte, headerLine int, whole bool) *table {
 		t.doubt = refuse("no header is to be found there: %s", headerAdvice)
 		return t
 	case headerLine == noHeader:
-		t.data, t.start = rows, rows[0].start
-		t.names = make([]string, max(1, usualWidth(rows)))
+		width := usualWidth(rows)
+		at := max(0, slices.IndexFunc(rows, func(r row) bool { return !isComment(r, width) }))
+		t.setTitles(rows[:at])
+		t.data, t.start = rows[at:], rows[at].start
+		t.names = make([]string, max(1, width))
 		t.named = len(t.names)
 	default:
 		at := 0
@@ -207,13 +210,17 @@ func layOut(rows []row, delimiter byte, headerLine int, whole bool) *table {
 	return t
 }
 
+func (t *table) setTitles(rows []row) {
+	for _, r := range rows {
+		t.titles = append(t.titles, bytes.TrimRight(trimLine(r.raw), string(t.delimiter)))
+	}
+}
+
 func (t *table) setHeader(rows []row, at int) {
 	header := rows[at]
 	t.header, t.headerLine, t.start = header.cells, header.line, header.end
 	t.data, t.matches = rows[at+1:], 1
-	for _, r := range rows[:at] {
-		t.titles = append(t.titles, bytes.TrimRight(trimLine(r.raw), string(t.delimiter)))
-	}
+	t.setTitles(rows[:at])
 	for t.named = len(t.header); t.named > 1 && blank(t.header[t.named-1]); t.named-- {
 		if slices.ContainsFunc(t.data, func(r row) bool { return len(r.cells) >= t.named && !blank(r.cells[t.named-1]) }) {
 			break

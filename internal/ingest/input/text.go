@@ -46,6 +46,14 @@ func DecodeText(data []byte) (text []byte, err error) {
 // in LF or CRLF, with the charset that makes UTF-8 of each record.
 func openText(src io.Reader, opt Options) (*window, *charset, error) {
 	in := newWindow(src, opt.Live)
+	// A log that is truncated under its writer starts with a hole.
+	if string(in.peek(4)) == "\x00\x00\x00\x00" {
+		for in.unread = bytes.TrimLeft(in.unread, "\x00"); len(in.unread) == 0; in.unread = bytes.TrimLeft(in.unread, "\x00") {
+			if !in.fill() {
+				return nil, nil, cmp.Or(in.failure(), refuse("it holds nothing but zero bytes: fetch it again"))
+			}
+		}
+	}
 	// A byte order mark is surer than a flag, which may be meant for other inputs.
 	enc, name, err := lookupEncoding(cmp.Or(in.takeMark(), opt.encoding(), unmarkedUTF16(in.peek(1024))))
 	if err != nil {

@@ -17,6 +17,8 @@ const (
 	// longestLine is a record at the limit with a byte order mark and CRLF.
 	longestLine = record.MaxRecordBytes + 5
 	utf8BOM     = "\xef\xbb\xbf"
+	// filler ends files that were padded to a block, or written by DOS and its heirs.
+	filler = "\x00\x1a"
 )
 
 // window is a buffered reader whose unread bytes can be looked at, grown to the
@@ -178,19 +180,34 @@ func (w *window) skipRecord(end func([]byte) int) (Record, error) {
 	return tooLarge(excerpt, w.offset-start, line), w.failure()
 }
 
-// trimLine takes off the line end, and the byte order mark that joining files
-// leaves at the start of a line.
+// trimLine takes off the line end or a file's filler, and what stands at the start
+// of a line: the zeros that a crash leaves, and the byte order mark of a joined file.
 func trimLine(b []byte) []byte {
 	if n := len(b); n > 0 && b[n-1] == '\n' {
 		b = b[:n-1]
+	} else {
+		b = bytes.TrimRight(b, filler)
 	}
 	for len(b) > 0 && b[len(b)-1] == '\r' {
 		b = b[:len(b)-1]
 	}
+	b = b[leadingZeros(b):]
 	if len(b) >= 3 && string(b[:3]) == utf8BOM {
 		return b[3:]
 	}
 	return b
+}
+
+// leadingZeros counts the zero bytes before a line's text. A line that has none keeps them.
+func leadingZeros(b []byte) int {
+	if len(b) == 0 || b[0] != 0 {
+		return 0
+	}
+	rest := bytes.TrimLeft(b, "\x00")
+	if len(rest) == 0 || rest[0] == '\r' || rest[0] == '\n' {
+		return 0
+	}
+	return len(b) - len(rest)
 }
 
 func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\n' }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/record"
 )
 
@@ -39,6 +40,29 @@ func (s *Spec) normalizeFormat() error {
 		s.Require(fileVersions[s.Format])
 	}
 	return nil
+}
+
+func (s *Spec) normalizeFolders() error {
+	folders, err := s.Folders()
+	switch {
+	case err != nil:
+		return err
+	case s.DestinationTimezone != "" && !folders.UsesTime():
+		return errors.New("--destination-timezone has no effect without a time directive in --destination, such as dt=%F")
+	case len(folders.Fields()) > 0 && !s.External:
+		s.adopt(Folders2)
+	}
+	return nil
+}
+
+// Folders returns the template of the pipeline's folders.
+func (s *Spec) Folders() (*naming.Destination, error) {
+	folders, err := naming.ParseDestination(s.Destination)
+	if err != nil {
+		return nil, err
+	}
+	zone, err := record.LoadZone("destination-timezone", s.DestinationTimezone)
+	return folders.In(naming.Style{Zone: zone, GuardNulls: s.Has(Folders2)}), err
 }
 
 func (s *Spec) fileVersion() int {

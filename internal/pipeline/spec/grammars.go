@@ -28,7 +28,7 @@ func (s *Spec) checkGrammars() error {
 }
 
 func (s *Spec) checkFiles() error {
-	if _, err := naming.ParseDestination(s.Destination); err != nil {
+	if err := s.normalizeFolders(); err != nil {
 		return err
 	}
 	s.Suffix = cmp.Or(s.Suffix, format.Suffix(s.Format, s.Compression))

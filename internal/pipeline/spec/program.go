@@ -2,13 +2,12 @@ package spec
 
 import (
 	"github.com/millrace/millrace/internal/files/format"
-	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/record/program"
 )
 
 // FilesProgram compiles the files stage's record path, with the encoder of the records that it places.
 func (s *Spec) FilesProgram(f *format.Format) (*program.Program, *format.Encoder, error) {
-	destination, err := naming.ParseDestination(s.Destination)
+	destination, err := s.Folders()
 	if err != nil {
 		return nil, nil, err
 	}

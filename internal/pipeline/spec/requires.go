@@ -18,6 +18,8 @@ const (
 	// Parquet2 and CSV2 are version 2 of those files, and of the columns that they may have.
 	Parquet2 Requirement = "parquet-2"
 	CSV2     Requirement = "csv-2"
+	// Folders2 names folders so that readers find the nulls, and no others.
+	Folders2 Requirement = "folders-2"
 	// DistinctCounts reads count(distinct f) as such, and not as the count of a field of that name.
 	DistinctCounts Requirement = "distinct-counts"
 	// MoreAggregates is first, the percentiles and named aggregates.
@@ -32,7 +34,7 @@ var features = []Requirement{
 	DistinctCounts, MoreAggregates, SingleOutputs, Watermarks,
 	Barriers,
 	Gaps,
-	Parquet2, CSV2,
+	Parquet2, CSV2, Folders2,
 }
 
 // Supported lists, in order, the requirements that this build meets.

@@ -93,7 +93,11 @@ func (s *Spec) Flags() *pflag.FlagSet {
 		case pflag.Value:
 			f.Var(p, one.name, one.help)
 		case *string:
-			f.StringVar(p, one.name, *p, one.help)
+			if one.list == "" {
+				f.StringVar(p, one.name, *p, one.help)
+			} else {
+				f.Var(&commaList{text: p}, one.name, one.help)
+			}
 		case *bool:
 			f.BoolVar(p, one.name, *p, one.help)
 		case *int:
@@ -129,3 +133,6 @@ func (s *Spec) Apply(from *pflag.FlagSet) (err error) {
 	})
 	return err
 }
+
+// AddsUp reports whether the values of a repeated flag of that name all count.
+func AddsUp(name string) bool { return lookup(name).list != "" }

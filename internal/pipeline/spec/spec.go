@@ -54,23 +54,24 @@ type Source struct {
 
 // Files is the files stage.
 type Files struct {
-	To             string        `json:"to,omitempty" value:"URL" help:"write files to this directory or s3://bucket/prefix URL"`
-	Destination    string        `json:"destination,omitempty" change:"revisable" value:"template" help:"folder template, such as 'country={geo.country}/dt=%Y-%m-%d' (default: the root)"`
-	Prefix         string        `json:"prefix,omitempty" change:"revisable" help:"start of each file's name (default part)"`
-	ShardTemplate  string        `json:"shard-template,omitempty" change:"revisable" help:"middle of each file's name (default -SSSSS-of-NNNNN, after -W-P if windowed)"`
-	Suffix         string        `json:"suffix,omitempty" change:"revisable" help:"end of each file's name (default: by format and compression)"`
-	Shards         int           `json:"shards,omitempty" change:"revisable" help:"exactly this many files in each destination (default: as many as were written)"`
-	FileSize       Size          `json:"file-size,omitempty" change:"tunable" help:"merge small files up to about this size (default: off)"`
-	SkipIfEmpty    bool          `json:"skip-if-empty,omitempty" change:"revisable" help:"an empty write makes no data file"`
-	Format         string        `json:"format,omitempty" change:"revisable" help:"jsonl, text, csv or parquet (default jsonl)"`
-	Compression    string        `json:"compression,omitempty" change:"revisable" help:"none, gzip, zstd or, for parquet, snappy (default: snappy for parquet, else none)"`
-	Columns        string        `json:"columns,omitempty" change:"revisable" list:"comma" help:"columns of csv or parquet, as name:type,... (default: inferred from the first records)"`
-	Nested         bool          `json:"nested,omitempty" change:"revisable" help:"infer struct, list and map columns for objects and arrays, in place of json"`
-	InferTypes     bool          `json:"infer-types,omitempty" change:"revisable" help:"infer numbers, booleans, dates and times from strings, such as the cells of a CSV input"`
-	KeepFormulas   bool          `json:"keep-formulas,omitempty" change:"revisable" help:"do not guard CSV cells that a spreadsheet would run as formulas"`
-	BundleSize     Size          `json:"bundle-size,omitempty" change:"tunable" help:"source bytes in a bundle (default 32MiB)"`
-	MaxFiles       int           `json:"max-files,omitempty" change:"tunable" help:"most temp objects that a bundle may need before the pipeline halts (default 500000)"`
-	BundleInterval time.Duration `json:"bundle-interval,omitempty" change:"tunable" needs:"window" help:"longest wait before a windowed bundle is cut (default: a quarter of the window, at most 10s)"`
+	To                  string        `json:"to,omitempty" value:"URL" help:"write files to this directory or s3://bucket/prefix URL"`
+	Destination         string        `json:"destination,omitempty" change:"revisable" value:"template" help:"folder template, such as 'country={geo.country}/dt=%Y-%m-%d' (default: the root)"`
+	DestinationTimezone string        `json:"destination-timezone,omitempty" change:"revisable" needs:"destination" value:"zone" help:"zone of the time directives of --destination, such as Europe/Paris (default UTC)"`
+	Prefix              string        `json:"prefix,omitempty" change:"revisable" help:"start of each file's name (default part)"`
+	ShardTemplate       string        `json:"shard-template,omitempty" change:"revisable" help:"middle of each file's name (default -SSSSS-of-NNNNN, after -W-P if windowed)"`
+	Suffix              string        `json:"suffix,omitempty" change:"revisable" help:"end of each file's name (default: by format and compression)"`
+	Shards              int           `json:"shards,omitempty" change:"revisable" help:"exactly this many files in each destination (default: as many as were written)"`
+	FileSize            Size          `json:"file-size,omitempty" change:"tunable" help:"merge small files up to about this size (default: off)"`
+	SkipIfEmpty         bool          `json:"skip-if-empty,omitempty" change:"revisable" help:"an empty write makes no data file"`
+	Format              string        `json:"format,omitempty" change:"revisable" help:"jsonl, text, csv or parquet (default jsonl)"`
+	Compression         string        `json:"compression,omitempty" change:"revisable" help:"none, gzip, zstd or, for parquet, snappy (default: snappy for parquet, else none)"`
+	Columns             string        `json:"columns,omitempty" change:"revisable" list:"comma" help:"columns of csv or parquet, as name:type,... (default: inferred from the first records)"`
+	Nested              bool          `json:"nested,omitempty" change:"revisable" help:"infer struct, list and map columns for objects and arrays, in place of json"`
+	InferTypes          bool          `json:"infer-types,omitempty" change:"revisable" help:"infer numbers, booleans, dates and times from strings, such as the cells of a CSV input"`
+	KeepFormulas        bool          `json:"keep-formulas,omitempty" change:"revisable" help:"do not guard CSV cells that a spreadsheet would run as formulas"`
+	BundleSize          Size          `json:"bundle-size,omitempty" change:"tunable" help:"source bytes in a bundle (default 32MiB)"`
+	MaxFiles            int           `json:"max-files,omitempty" change:"tunable" help:"most temp objects that a bundle may need before the pipeline halts (default 500000)"`
+	BundleInterval      time.Duration `json:"bundle-interval,omitempty" change:"tunable" needs:"window" help:"longest wait before a windowed bundle is cut (default: a quarter of the window, at most 10s)"`
 }
 
 // EventTime is how a record's time is read, and the windows of files.

@@ -3,6 +3,7 @@ package spec
 import (
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -93,3 +94,20 @@ func (c *count) Set(text string) error {
 
 func (c *count) String() string { return strconv.Itoa(int(*c)) }
 func (*count) Type() string     { return "int" }
+
+// commaList is a list with commas between its items. A repeated flag adds to it.
+type commaList struct {
+	text  *string
+	given []string
+}
+
+func (l *commaList) Set(text string) error {
+	if text != "" && !slices.Contains(l.given, text) {
+		l.given = append(l.given, text)
+	}
+	*l.text = strings.Join(l.given, ",")
+	return nil
+}
+
+func (l *commaList) String() string { return *l.text }
+func (*commaList) Type() string     { return "string" }
