@@ -174,7 +174,7 @@ func (s *Stream) ClaimAll(ctx context.Context, logs []*Log, owner string) error 
 		}
 		claims := make([]*Append, len(logs))
 		for i, l := range logs {
-			l.claimed, l.head.Owner = true, owner
+			l.own(owner)
 			claims[i] = &Append{Log: l, Position: l.Position(), claim: true}
 		}
 		s.TryAppends(ctx, claims)

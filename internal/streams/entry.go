@@ -12,6 +12,8 @@ import (
 const (
 	entryHeader  = "Millrace-Entry"
 	entryVersion = 1
+	// upgradedVersion is the same frame, in a log that builds of version 1 must not claim.
+	upgradedVersion = 2
 
 	kindClaim    = "claim"
 	kindData     = "data"
@@ -60,7 +62,7 @@ func (f *frame) checksum(data []byte) uint32 {
 }
 
 func (f frame) message(data []byte) (Message, error) {
-	f.V, f.CRC = entryVersion, f.checksum(data)
+	f.V, f.CRC = max(f.V, entryVersion), f.checksum(data)
 	header, err := json.Marshal(f)
 	return Message{Header: map[string][]string{entryHeader: {string(header)}}, Data: data}, err
 }
@@ -68,7 +70,7 @@ func (f frame) message(data []byte) (Message, error) {
 func readFrame(stream string, m *Message) (frame, error) {
 	var f frame
 	var detail string
-	switch err := versioned.Unmarshal([]byte(m.Get(entryHeader)), &f, &f.V, entryVersion); {
+	switch err := versioned.Unmarshal([]byte(m.Get(entryHeader)), &f, &f.V, upgradedVersion); {
 	case versioned.IsNewer(err):
 		detail = err.Error()
 	case err != nil || f.Part < 0 || f.Part >= f.Parts:

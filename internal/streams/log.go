@@ -15,6 +15,7 @@ type Log struct {
 	fence   *Fence
 	head    frame // of the last message
 	claimed bool
+	least   int // the version that its claim must have
 }
 
 // Log returns the log on the subject, unclaimed.
@@ -44,11 +45,21 @@ func (l *Log) Claim(ctx context.Context, owner string) (Position, error) {
 		if err != nil {
 			return Position{}, err
 		}
-		l.claimed, l.head.Owner = true, owner
+		l.own(owner)
 		if err = l.append(ctx, kindClaim, position, nil); !errors.Is(err, ErrFenced) {
 			return position, err
 		}
 	}
+}
+
+// Upgraded makes l's claim shut out, for good, the builds that know only version 1.
+func (l *Log) Upgraded() *Log {
+	l.least = upgradedVersion
+	return l
+}
+
+func (l *Log) own(owner string) {
+	l.claimed, l.head.Owner, l.head.V = true, owner, max(l.head.V, l.least)
 }
 
 // Append adds an entry, which counts once its last message has landed.

@@ -188,7 +188,7 @@ func TestLog(t *testing.T) {
 			f.add(f.claim(f.Stream, "owner"), "a")
 			m, err := f.Last(t.Context(), f.subject("log"))
 			check(t, err)
-			for want, header := range map[string]string{"checksum": m.Get(entryHeader), "version 2": `{"v":2}`, "header": "{"} {
+			for want, header := range map[string]string{"checksum": m.Get(entryHeader), "version 3": `{"v":3}`, "header": "{"} {
 				seq, err := f.Publish(t.Context(), Message{Subject: m.Subject, Header: nats.Header{entryHeader: {header}}, Data: []byte("b")})
 				check(t, err)
 				_, err = f.Log(m.Subject).Claim(t.Context(), "heir")

@@ -37,8 +37,11 @@ stream gets an error, and the stages commit all that they hold. It cannot be und
 			return err
 		}
 		text := fmt.Sprintf("Pipeline %s has ended.\n", p.Spec.Name)
-		if !p.Spec.External {
-			text += fmt.Sprintf("It ended at source sequence %d.\n", p.State().Last)
+		if last, known := p.State().End(); known && !p.Spec.External {
+			text += fmt.Sprintf("It ended at source sequence %d.\n", last)
+		}
+		if b := p.State().Barrier; b != nil && b.Pause {
+			text += fmt.Sprintf("It is paused, and finishes after `millrace resume %s%s`.\n", p.Spec.Name, a.where())
 		}
 		_, err := fmt.Fprint(a.stdout, text)
 		return err

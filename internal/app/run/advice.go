@@ -6,10 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/spf13/pflag"
-
 	"github.com/millrace/millrace/internal/files/target"
-	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
@@ -60,36 +57,4 @@ func adviseIfOwned(err error, to, where string) error {
 		return spec.Errorf("%s: %w", to, err)
 	}
 	return err
-}
-
-// updateFor returns the command that gives the pipeline the job's settings, if one can.
-func (j *Job) updateFor(p *control.Pipeline) string {
-	if p.Spec.Name != j.Spec.Name || p.State().Phase != control.Open {
-		return ""
-	}
-	var flags string
-	given := j.Spec.Flags()
-	for _, d := range spec.Diff(p.Spec, j.Spec) {
-		switch {
-		case d.Name == "follow", spec.Tunable(d.Name):
-		case !spec.Revisable(d.Name) || p.Spec.HasFiles() && !(p.Spec.Windowed() && j.Spec.Windowed()):
-			return ""
-		case given.Lookup(d.Name).Value.Type() == "bool":
-			flags += fmt.Sprintf(" --%s=%s", d.Name, d.Now)
-		default:
-			values := []string{d.Now}
-			if list, repeated := given.Lookup(d.Name).Value.(pflag.SliceValue); repeated && len(list.GetSlice()) > 0 {
-				values = list.GetSlice()
-			} else if repeated {
-				values = []string{""}
-			}
-			for _, value := range values {
-				flags += fmt.Sprintf(" --%s %s", d.Name, spec.Quote(value))
-			}
-		}
-	}
-	if flags == "" {
-		return ""
-	}
-	return "millrace update " + p.Spec.Name + flags + j.Where
 }

@@ -111,7 +111,7 @@ func (j *Job) difference(e earlier) string {
 		if removed := p.Spec.Batch && j.Target != nil && p.Spec.To == j.Spec.To && e.owner == nil; removed {
 			return "" // whoever removed the target is done with that run
 		}
-		for _, d := range spec.Diff(p.Spec, j.Spec) {
+		for _, d := range spec.Diff(p.State().Latest(), j.Spec) {
 			// A run without --follow may finish a pipeline that was made with it.
 			if !spec.Tunable(d.Name) && (d.Name != "follow" || p.Spec.Batch) || d.Name == "file-size" && e.done {
 				return fmt.Sprintf("pipeline %s was made with other settings: %s", p.Spec.Name, d)
@@ -145,7 +145,7 @@ func (j *Job) fingerprint() string {
 }
 
 func (j *Job) sayKept(ctx context.Context, p *control.Pipeline) {
-	for _, d := range spec.Diff(p.Spec, j.Spec) {
+	for _, d := range spec.Diff(p.State().Latest(), j.Spec) {
 		if spec.Tunable(d.Name) {
 			zerolog.Ctx(ctx).Info().Msgf("pipeline %s keeps its stored --%s %s; `millrace update` changes it", p.Spec.Name, d.Name, d.Was)
 		}

@@ -17,6 +17,11 @@ const untilDone = math.MaxUint64
 // Wait returns when an ended pipeline is done or, for an open one, when every
 // stage has passed what the source holds now. It fails at once on a halt.
 func Wait(ctx context.Context, p *control.Pipeline) error {
+	if state := p.State(); state.Barrier != nil && state.Halt == nil {
+		if err := p.Cross(ctx); err != nil {
+			return err
+		}
+	}
 	if p.State().Phase != control.Open || p.Spec.External {
 		return await(ctx, p, untilDone)
 	}
@@ -46,7 +51,7 @@ func await(ctx context.Context, p *control.Pipeline, seq uint64) error {
 		return err
 	}
 	defer stop()
-	for wait := time.Second; ; {
+	for wait, told := time.Second, false; ; {
 		changed := p.Changed()
 		switch state := p.State(); {
 		case state.Halt != nil:
@@ -59,6 +64,11 @@ func await(ctx context.Context, p *control.Pipeline, seq uint64) error {
 			return err
 		} else if err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("trying again")
+		}
+		if paused := p.State().Paused(); paused != told {
+			if told = paused; paused {
+				zerolog.Ctx(ctx).Info().Msgf("pipeline %[1]s is paused; `millrace resume %[1]s` lets it go on", p.Spec.Name)
+			}
 		}
 		select {
 		case <-reported:

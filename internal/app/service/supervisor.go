@@ -101,13 +101,13 @@ func (s *Supervisor) reconcile(ctx context.Context, pipelines []*control.Pipelin
 		if wanted[name] = true; state.Phase == control.Ending && state.Unmet() == nil {
 			loops.Go(func() { finishEnd(ctx, p) })
 		}
-		old := running[name]
+		old, idle := running[name], state.Halt != nil || state.Paused()
 		current := old != nil && old.ID == p.ID && old.Revision == p.Revision && old.stop != nil
-		if old != nil && old.stop != nil && (!current || state.Halt != nil) {
+		if old != nil && old.stop != nil && (!current || idle) {
 			old.stop()
 			old.stop = nil
 		}
-		if current || state.Halt != nil {
+		if current || idle {
 			continue
 		}
 		pipelineCtx, stop := context.WithCancel(ctx)
@@ -146,6 +146,7 @@ func (s *Supervisor) serve(ctx context.Context, p *control.Pipeline, refuse func
 	}
 	var roles sync.WaitGroup
 	defer roles.Wait()
+	roles.Go(func() { p.Tend(ctx) })
 	for _, role := range s.Roles {
 		if !slices.Contains(p.Stages(), role.Stage) || role.Serves != nil && !role.Serves(p) {
 			continue

@@ -71,18 +71,40 @@ type Bundle struct {
 	// Last says that the pipeline has ended with Number+1 bundles. Every
 	// pipeline with a source has a last bundle, which may be empty.
 	Last bool `json:"last,omitempty"`
+
+	// Revision is that of the settings with which the bundle is written: 0 until the first.
+	Revision int `json:"revision,omitempty"`
+	// Schema is the number of the columns that its files have.
+	Schema int `json:"schema,omitempty"`
+	// Barriers counts the pipeline's barriers so far, and Closes says that the
+	// bundle ends at the latest.
+	Barriers int  `json:"barriers,omitempty"`
+	Closes   bool `json:"closes,omitempty"`
+}
+
+// Next returns the empty bundle that would follow b.
+func (b Bundle) Next(revision, barriers int) Bundle {
+	return Bundle{Number: b.Number + 1, Source: After(b.Source.Last), Revision: revision, Schema: b.Schema, Barriers: barriers}
+}
+
+// version is the least that holds the cut, and so any FileResult or checkpoint that has it.
+func (b *Bundle) version() int {
+	if b != nil && (b.Barriers > 0 || b.Schema > 0) {
+		return cutVersion
+	}
+	return Version
 }
 
 // Encode returns the bundle's message, in the current version.
 func (b Bundle) Encode() []byte {
-	b.V = Version
+	b.V = b.version()
 	return marshal(b)
 }
 
 // DecodeBundle reads a message of the writers' log. Its errors are *FormatError.
 func DecodeBundle(data []byte) (Bundle, error) {
 	var b Bundle
-	if err := checkVersion("cut", data); err != nil {
+	if err := checkVersion("cut", data, cutVersion); err != nil {
 		return b, err
 	}
 	err := json.Unmarshal(data, &b)

@@ -7,9 +7,11 @@ import (
 )
 
 // Config is the part of a pipeline's spec that decides commits. FileSize may
-// change during a pipeline's life; the rest may not.
+// change at any time, and the rest only at a barrier.
 type Config struct {
 	Pipeline, PipelineID string
+	// Revision is that which the cuts for these settings name.
+	Revision int
 	// External says that other programs write the temp objects.
 	External bool
 	// Batch says that nothing is committed before the end, windows included.

@@ -53,7 +53,7 @@ func (e Event) Encode() []byte { return marshal(e) }
 func DecodeEvent(data []byte) (Event, error) {
 	const what = "committed event"
 	var e Event
-	if err := checkVersion(what, data); err != nil {
+	if err := checkVersion(what, data, Version); err != nil {
 		return e, err
 	}
 	if err := json.Unmarshal(data, &e); err != nil {

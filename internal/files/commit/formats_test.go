@@ -109,8 +109,8 @@ func TestCuts(t *testing.T) {
 	got, err := DecodeBundle(b.Encode())
 	must(t, err)
 	same(t, "bundle", got, b)
-	_, err = DecodeBundle([]byte(`{"v":2,"number":"two"}`))
-	wantError(t, err, "version 2")
+	_, err = DecodeBundle([]byte(`{"v":3,"number":"two"}`))
+	wantError(t, err, "version 3")
 	_, err = DecodeBundle([]byte(`{"v":1,"source":{"first":9,"last":2}}`))
 	wantError(t, err, "damaged")
 }

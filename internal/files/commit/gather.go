@@ -44,8 +44,8 @@ func NewGatherer(c Config) *Gatherer {
 // Add takes a message. Repeats and the attempts that lose are dropped. An error
 // is the reason for a dead letter, and then the message has had no effect.
 func (g *Gatherer) Add(data []byte) error {
-	r, err := g.config.ParseResult(data)
-	if err != nil {
+	r, err := g.parse(data)
+	if r == nil {
 		return err
 	}
 	if g.bundles >= 0 && r.Bundle >= g.bundles {
@@ -181,6 +181,8 @@ func (g *Gatherer) Next() (step Step, ok bool, err error) {
 	switch {
 	case cut != nil && cut.Last:
 		step.Round = g.lastRound()
+	case g.config.Continuous() && cut.Closes:
+		step.Round = g.barrierRound()
 	case g.config.Continuous():
 		step.Round = g.dueRound(cut.CaughtUp && g.Totals.Records == records)
 	}

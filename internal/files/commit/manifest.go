@@ -30,6 +30,9 @@ type Header struct {
 	// DrawnFrom spans the bundles that fed a window's files. Unlike Source, it
 	// may overlap that of other commits.
 	DrawnFrom *Range `json:"drawn_from,omitempty"`
+	// Revision is that of the settings with which the files were written. It is
+	// left out until the pipeline is first revised.
+	Revision int `json:"revision,omitempty"`
 	// Last marks the pipeline's last commit.
 	Last bool `json:"last,omitempty"`
 }
@@ -60,6 +63,8 @@ type Entry struct {
 	Size        int64  `json:"size"`
 	Records     int64  `json:"records"`
 	SHA256      string `json:"sha256"`
+	// Schema is the number of the file's columns, which counts from 0.
+	Schema int `json:"schema,omitempty"`
 }
 
 // Manifest is the record of a commit. It holds no wall-clock time, so whoever
@@ -83,7 +88,9 @@ func (m Manifest) Encode() []byte {
 }
 
 // DecodeManifest reads a stored manifest. Its errors are *FormatError.
-func DecodeManifest(data []byte) (*Manifest, error) { return unseal[Manifest]("manifest", data) }
+func DecodeManifest(data []byte) (*Manifest, error) {
+	return unseal[Manifest]("manifest", data, Version)
+}
 
 // Records is the number of records in the commit, dead letters included.
 func (m *Manifest) Records() int64 { return records(m.Files) + records(m.DeadLetters) }

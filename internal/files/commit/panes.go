@@ -23,17 +23,29 @@ type paneRun struct {
 	Next  int   `json:"next"`
 }
 
-// take returns the window's next pane, and counts it as used.
-func (c *paneCounts) take(window int64) (pane int) {
-	runs := *c
-	at := sort.Search(len(runs), func(i int) bool { return runs[i].Last >= window })
-	if at < len(runs) && runs[at].First <= window {
+// find returns the place of the run that has the window, or would have it.
+func (c paneCounts) find(window int64) (at int, found bool) {
+	at = sort.Search(len(c), func(i int) bool { return c[i].Last >= window })
+	return at, at < len(c) && c[at].First <= window
+}
+
+// next returns the window's next pane.
+func (c paneCounts) next(window int64) int {
+	if at, found := c.find(window); found {
+		return c[at].Next
+	}
+	return 0
+}
+
+// take returns the window's next pane, or least if that is more, and counts it as used.
+func (c *paneCounts) take(window int64, least int) (pane int) {
+	runs, pane := *c, max(c.next(window), least)
+	if at, found := runs.find(window); found {
 		old := runs[at]
-		pane = old.Next
-		pieces := []paneRun{{old.First, window - 1, pane}, {window, window, pane + 1}, {window + 1, old.Last, pane}}
+		pieces := []paneRun{{old.First, window - 1, old.Next}, {window, window, pane + 1}, {window + 1, old.Last, old.Next}}
 		runs = slices.Replace(runs, at, at+1, slices.DeleteFunc(pieces, func(r paneRun) bool { return r.Last < r.First })...)
 	} else {
-		runs = slices.Insert(runs, at, paneRun{window, window, 1})
+		runs = slices.Insert(runs, at, paneRun{window, window, pane + 1})
 	}
 
 	merged := runs[:1]

@@ -42,6 +42,7 @@ func (f *PlannedFile) Entry() Entry {
 	for _, from := range f.From {
 		e.Size += from.Size
 		e.Records += from.Records
+		e.Schema = from.Schema
 	}
 	if len(f.From) == 1 {
 		e.SHA256 = f.From[0].SHA256
@@ -74,7 +75,7 @@ func (p *Plan) Encode() []byte { return seal(p) }
 
 // DecodePlan reads a stored plan. Its errors are *FormatError.
 func DecodePlan(data []byte) (*Plan, error) {
-	p, err := unseal[Plan]("plan", data)
+	p, err := unseal[Plan]("plan", data, Version)
 	if err != nil {
 		return nil, err
 	}

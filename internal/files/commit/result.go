@@ -44,6 +44,8 @@ type File struct {
 	// Shard is there exactly when the pipeline has a fixed number of shards,
 	// and never on a dead-letter file.
 	Shard *int `json:"shard,omitempty"`
+	// Schema is that of the file's cut. The finalizer fills it in.
+	Schema int `json:"schema,omitempty"`
 }
 
 // DeadLetterFile is a temp object of dead letters, as uncompressed JSON Lines.
@@ -55,7 +57,7 @@ type DeadLetterFile struct {
 
 // Encode returns the FileResult's message, in the current version.
 func (r FileResult) Encode() []byte {
-	r.V = Version
+	r.V = r.Cut.version()
 	if r.Files == nil {
 		r.Files = []File{}
 	}
@@ -81,10 +83,10 @@ func Announce(cut Bundle, cutSeq uint64, attempt string, written []FileResult) [
 	if len(parts) == 0 {
 		parts = []FileResult{{}}
 	}
-	cut.V = Version
+	cut.V = cut.version()
 	for i := range parts {
 		r := &parts[i]
-		r.V, r.Bundle, r.Attempt, r.Part, r.Parts = Version, cut.Number, attempt, i, len(parts)
+		r.V, r.Bundle, r.Attempt, r.Part, r.Parts = cut.V, cut.Number, attempt, i, len(parts)
 		r.Cut, r.CutSeq = &cut, cutSeq
 	}
 	return parts

@@ -136,7 +136,7 @@ func (c *Config) shard(files []File, late bool) [][]File {
 	var shards [][]File
 	start, size := 0, int64(0)
 	for i, f := range files {
-		if i > start && (target == 0 || size+f.Size > target) {
+		if i > start && (target == 0 || size+f.Size > target || f.Schema != files[start].Schema) {
 			shards = append(shards, files[start:i])
 			start, size = i, 0
 		}

@@ -40,6 +40,8 @@ type state struct {
 	// Open holds what waits, by window start. An unwindowed write uses 0.
 	Open  map[Millis]*pane `json:"open"`
 	Panes paneCounts       `json:"panes,omitempty"`
+	// PanesByLength stands in for Panes after a barrier, from which on the window can change.
+	PanesByLength map[Millis]paneCounts `json:"panes_by_length,omitempty"`
 	// Folders holds the end of the last window of each folder that awaits its marker.
 	Folders map[string]Millis `json:"folders"`
 	// Passed holds those that the watermark has passed, each with the source's last sequence at that moment.
@@ -107,6 +109,8 @@ type Status struct {
 	Watermark *Millis
 	// Uncommitted is the number of records that wait for a round.
 	Uncommitted int64
+	// Barrier is the one at which the latest bundle ends, if any.
+	Barrier int
 	// Ended says that the last round has been returned.
 	Ended bool
 }
@@ -116,7 +120,9 @@ func (g *Gatherer) Status() Status {
 	s := Status{Totals: g.Totals, CutSeq: g.CutSeq, Uncommitted: g.Counts.Waiting, Ended: g.Ended}
 	s.Causes = maps.Clone(s.Causes)
 	if g.Cut != nil {
-		s.Through = g.Cut.Source.Last
+		if s.Through = g.Cut.Source.Last; g.Cut.Closes {
+			s.Barrier = g.Cut.Barriers
+		}
 	}
 	if g.Watermark != never {
 		s.Watermark = new(g.Watermark)
@@ -147,12 +153,12 @@ type checkpoint struct {
 // Checkpoint returns g's state and the given sum, for Restore. Every round that
 // g has returned must be finished.
 func (g *Gatherer) Checkpoint(sum Committed) []byte {
-	return seal(checkpoint{V: Version, state: g.state, Committed: sum})
+	return seal(checkpoint{V: g.Cut.version(), state: g.state, Committed: sum})
 }
 
 // Restore is the inverse of Checkpoint. Its errors are *FormatError.
 func Restore(c Config, data []byte) (*Gatherer, Committed, error) {
-	stored, err := unseal[checkpoint]("checkpoint", data)
+	stored, err := unseal[checkpoint]("checkpoint", data, cutVersion)
 	if err != nil {
 		return nil, Committed{}, err
 	}

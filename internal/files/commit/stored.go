@@ -11,8 +11,13 @@ import (
 	"github.com/millrace/millrace/internal/versioned"
 )
 
-// Version is the version of every format in this package.
-const Version = 1
+const (
+	// Version is the version of every format in this package, but for:
+	Version = 1
+	// cutVersion is that of a cut which builds of version 1 would misread, and of
+	// the FileResults and checkpoints that hold one.
+	cutVersion = 2
+)
 
 // FormatError says that something stored is damaged or was written by a newer
 // Millrace. Trying again does not help.
@@ -35,11 +40,11 @@ func damaged(what string, err error) error { return &FormatError{What: what, Err
 
 // checkVersion looks at the version alone, since a newer format may give any
 // other field another type.
-func checkVersion(what string, data []byte) error {
+func checkVersion(what string, data []byte, newest int) error {
 	var head struct {
 		V int `json:"v"`
 	}
-	if err := versioned.Unmarshal(data, &head, &head.V, Version); err != nil {
+	if err := versioned.Unmarshal(data, &head, &head.V, newest); err != nil {
 		return damaged(what, err)
 	}
 	return nil
@@ -68,8 +73,8 @@ func seal[T any](v T) []byte {
 }
 
 // unseal is the inverse of seal.
-func unseal[T any](what string, data []byte) (*T, error) {
-	if err := checkVersion(what, data); err != nil {
+func unseal[T any](what string, data []byte, newest int) (*T, error) {
+	if err := checkVersion(what, data, newest); err != nil {
 		return nil, err
 	}
 	at := bytes.LastIndex(data, []byte(checksumField))

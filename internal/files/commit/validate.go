@@ -47,7 +47,11 @@ func (c *Config) ParseResult(data []byte) (*FileResult, error) {
 		return nil, errors.New("the FileResult is not UTF-8")
 	}
 	w := wireResult{FileResult: FileResult{Bundle: -1, Part: -1}, Files: make([]wireFile, 1)}
-	switch err := versioned.Unmarshal(data, &w, &w.V, Version); {
+	newest := cutVersion
+	if c.External {
+		newest = Version
+	}
+	switch err := versioned.Unmarshal(data, &w, &w.V, newest); {
 	case versioned.IsNewer(err):
 		return nil, &FormatError{What: "FileResult", Err: err}
 	case errors.Is(err, versioned.ErrMissing):
@@ -65,6 +69,9 @@ func (c *Config) ParseResult(data []byte) (*FileResult, error) {
 		}
 		r.Files[i] = f.File
 		r.Files[i].Size, r.Files[i].Records = *f.Size, *f.Records
+		if r.Files[i].Schema = 0; r.Cut != nil {
+			r.Files[i].Schema = r.Cut.Schema
+		}
 	}
 	for _, check := range []func(*FileResult) error{c.checkAttempt, c.checkCut, c.checkWindow, c.checkFiles} {
 		if err := check(r); err != nil {

@@ -173,7 +173,7 @@ func (g *Gatherer) commitWindow(round *Round, start Millis) {
 		Window:      start.Time().Format("20060102T150405Z"),
 		WindowStart: start.Time().Format(rfc3339),
 		WindowEnd:   (start + length).Time().Format(rfc3339),
-		Pane:        g.Panes.take(int64(start / length)),
+		Pane:        g.takePane(start),
 		DrawnFrom:   &p.DrawnFrom,
 	}, start, p)
 
@@ -190,6 +190,7 @@ func (g *Gatherer) commitWindow(round *Round, start Millis) {
 func (g *Gatherer) commit(round *Round, h Header, start Millis, p *pane) {
 	h.Pipeline, h.PipelineID, h.Commit = g.config.Pipeline, g.config.PipelineID, g.Totals.Commits
 	if h.Source = g.Source; h.Source != nil {
+		h.Revision = g.Cut.Revision
 		g.Source = new(After(h.Source.Last))
 	}
 	g.Counts.Waiting -= p.Records

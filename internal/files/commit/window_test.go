@@ -204,7 +204,7 @@ func TestPanesCountExactly(t *testing.T) {
 		var counts paneCounts
 		model := map[int64]int{}
 		for _, window := range rapid.SliceOf(rapid.Int64Range(-8, 8)).Draw(t, "windows") {
-			same(t, "pane", counts.take(window), model[window])
+			same(t, "pane", counts.take(window, 0), model[window])
 			model[window]++
 		}
 	})
@@ -215,7 +215,7 @@ func TestForgottenWindowsNeverRepeatAPane(t *testing.T) {
 	next := map[int64]int{}
 	for i := range int64(20_000) {
 		window := i * i % 4999
-		pane := counts.take(window)
+		pane := counts.take(window, 0)
 		if pane < next[window] || len(counts) > maxPaneRuns {
 			t.Fatalf("window %d got pane %d after %d, with %d runs", window, pane, next[window]-1, len(counts))
 		}

@@ -21,6 +21,9 @@ func (t *term) recover(ctx context.Context) error {
 	if _, err := t.log.Claim(ctx, t.process); err != nil {
 		return fmt.Errorf("claiming the checkpoint log: %w", err)
 	}
+	if err := t.p.Confirm(ctx); err != nil {
+		return err
+	}
 	t.gatherer = commit.NewGatherer(t.config)
 	err := t.log.Replay(ctx, func(e streams.Entry) (err error) {
 		if !e.Snapshot {

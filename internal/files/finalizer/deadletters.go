@@ -35,6 +35,11 @@ func (t *term) keepDeadLetters(ctx context.Context, files []commit.DeadLetters) 
 
 // reject dead-letters an invalid FileResult.
 func (t *term) reject(ctx context.Context, m *streams.Message, reason error) error {
+	if errors.Is(reason, commit.ErrRevised) {
+		if err := t.p.Confirm(ctx); err != nil {
+			return err
+		}
+	}
 	// Another program's message is its own problem. One from a newer writer holds
 	// records that no other attempt will bring.
 	if _, newer := errors.AsType[*commit.FormatError](reason); newer && !t.config.External {

@@ -23,7 +23,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/internal/files/commit"
-	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/pipeline/control"
@@ -101,7 +100,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.S
 func configOf(p *control.Pipeline) (c commit.Config, err error) {
 	s := &p.Spec
 	c = commit.Config{
-		Pipeline: s.Name, PipelineID: p.ID, External: s.External, Batch: s.Batch,
+		Pipeline: s.Name, PipelineID: p.ID, Revision: p.InForce, External: s.External, Batch: s.Batch,
 		Shards: s.Shards, FileSize: int64(s.FileSize), SkipIfEmpty: s.SkipIfEmpty, MaxFiles: s.MaxFiles,
 		Window: s.Window, Lateness: s.Lateness,
 	}
@@ -127,7 +126,6 @@ type term struct {
 	read      uint64 // the last FileResult given to the gatherer
 	commits   int64  // that are finished
 	committed commit.Committed
-	format    *format.Format
 
 	unsaved, saved int // bytes of FileResults since the checkpoint, and of the checkpoint
 	reported       control.Progress

@@ -97,7 +97,7 @@ func TestExternalWriters(t *testing.T) {
 
 func TestResultOfANewerWriterHalts(t *testing.T) {
 	r := newServer(t).rig(t, spec.Spec{})
-	r.publish([]byte(`{"v":2}`))
+	r.publish([]byte(`{"v":3}`))
 	r.wantHalt("FileResult has version 2")
 }
 

@@ -3,7 +3,6 @@ package finalizer
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"iter"
 	"slices"
@@ -16,21 +15,6 @@ import (
 
 // uploadBuffers is about what a store and a format hold while a join streams.
 const uploadBuffers = 32 << 20
-
-// loadFormat settles the format. A writer may have inferred the columns only
-// just now, so they are read from the leader.
-func (t *term) loadFormat(ctx context.Context) error {
-	if t.format != nil {
-		return nil
-	}
-	state, err := t.p.Refresh(ctx)
-	if err != nil {
-		return fmt.Errorf("reading the columns: %w", err)
-	}
-	s := &t.p.Spec
-	t.format, err = format.New(s.FormatConfig(state.Columns))
-	return err
-}
 
 // join makes a file of any number of temp objects, and returns its size and
 // checksum. If the file stands already, it is only held against its parts.
@@ -49,9 +33,12 @@ func (t *term) join(ctx context.Context, f *commit.PlannedFile, stands bool) (ma
 }
 
 func (t *term) joinParts(ctx context.Context, f *commit.PlannedFile, size int64, stands bool) (commit.Entry, error) {
+	files, err := t.p.Format(ctx, f.Entry().Schema)
+	if err != nil {
+		return commit.Entry{}, err
+	}
 	sum := newDigest()
-	write := func(w io.Writer) error { return t.format.Join(io.MultiWriter(sum, w), t.parts(ctx, f.From)) }
-	var err error
+	write := func(w io.Writer) error { return files.Join(io.MultiWriter(sum, w), t.parts(ctx, f.From)) }
 	switch {
 	case stands:
 		if err = write(io.Discard); err == nil {
@@ -62,7 +49,7 @@ func (t *term) joinParts(ctx context.Context, f *commit.PlannedFile, size int64,
 		if err = write(whole); err == nil {
 			err = t.store.Create(ctx, f.Name, whole.Bytes())
 		}
-	case !t.format.Concatenates():
+	case !files.Concatenates():
 		err = t.stream(ctx, f.Name, -1, write)
 	case slices.ContainsFunc(f.From[:len(f.From)-1], func(part commit.File) bool { return part.Size < t.serverPart }):
 		if t.config.External {

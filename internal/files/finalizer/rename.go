@@ -90,12 +90,6 @@ func (t *term) copyAll(ctx context.Context, copies []objstore.Copy) error {
 }
 
 func (t *term) makeAll(ctx context.Context, jobs []job) error {
-	if len(jobs) == 0 {
-		return nil
-	}
-	if err := t.loadFormat(ctx); err != nil {
-		return err
-	}
 	return each(ctx, len(jobs), func(ctx context.Context, i int) error {
 		j := jobs[i]
 		made, err := t.join(ctx, j.file, j.stands)

@@ -49,6 +49,11 @@ func (r *run) write(ctx context.Context, job *streams.Job) error {
 	if err != nil {
 		return err
 	}
+	if bundle.Revision > r.p.InForce {
+		return control.ErrSuperseded
+	} else if bundle.Revision < r.p.InForce {
+		return nil // a revision holds only once every bundle before it has a winner
+	}
 	a := &attempt{run: r, bundle: bundle, id: strings.ToLower(rand.Text()[:attemptLength])}
 	start := time.Now()
 	written, late, err := a.prepare(ctx, job.Deliveries > 1)
@@ -99,7 +104,7 @@ func (a *attempt) late(ctx context.Context) (bool, error) {
 // fill reads the bundle into files and stores them: the largest whenever the
 // buffer is full, and the rest at the end.
 func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
-	if a.format, err = a.formatFor(ctx, a.bundle.Source); err != nil {
+	if a.format, err = a.formatFor(ctx, a.bundle); err != nil {
 		return nil, err
 	}
 	s, err := newSorter(&a.p.Spec, a.format, &a.chunks, a.bundle.Number)

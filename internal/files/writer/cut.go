@@ -49,15 +49,9 @@ func (r *run) cut(ctx context.Context) error {
 	fence := r.p.Cuts().Fence(r.p.Cuts().Subject())
 	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, gauge: r.p.Source.Gauge(), grewAt: time.Now()}
 	for {
-		m, err := fence.Sync(ctx)
+		previous, err := r.lastCut(ctx, fence)
 		if err != nil {
 			return err
-		}
-		previous := commit.Bundle{Number: -1, Source: commit.After(max(r.p.Source.First, 1) - 1)}
-		if m != nil {
-			if previous, err = r.decodeCut(m); err != nil {
-				return err
-			}
 		}
 		c.follow(previous, time.Now())
 		if err := r.cutOn(ctx, c, fence); !errors.Is(err, streams.ErrFenced) {
@@ -66,11 +60,27 @@ func (r *run) cut(ctx context.Context) error {
 	}
 }
 
+// lastCut syncs the fence, and then the state: a barrier that is not in that state
+// will fence the next append.
+func (r *run) lastCut(ctx context.Context, fence *streams.Fence) (commit.Bundle, error) {
+	m, err := fence.Sync(ctx)
+	if err == nil {
+		_, err = r.p.Refresh(ctx)
+	}
+	if err != nil || m == nil {
+		return commit.Bundle{Number: -1, Source: commit.After(max(r.p.Source.First, 1) - 1)}, err
+	}
+	return r.decodeCut(m)
+}
+
 // cutOn cuts until the last bundle, or until another writer cuts first.
 func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error {
 	for !c.previous.Last {
 		changed, now := r.p.Changed(), time.Now()
 		state := r.p.State()
+		if err := r.heed(ctx, state, c.previous); err != nil {
+			return err
+		}
 		last := state.Last
 		var err error
 		if !state.Ended() {
@@ -79,7 +89,7 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 			}
 		}
 		bundle, due, err := c.next(ctx, state, last, now)
-		if err == nil && due && !state.Ended() && !r.p.Spec.OwnsSource() {
+		if err == nil && due && !state.Ended() && state.Barrier == nil && !r.p.Spec.OwnsSource() {
 			// Another's stream goes on after the end, and what was just seen of it
 			// comes before the end only if the pipeline is still open.
 			state, err = r.p.Refresh(ctx)
@@ -89,7 +99,7 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 			return err
 		}
 		if due {
-			if err := r.appendCut(ctx, fence, bundle); err != nil {
+			if err := r.appendCut(ctx, fence, &bundle); err != nil {
 				return err
 			}
 			c.follow(bundle, now)
@@ -105,10 +115,10 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 	return nil
 }
 
-func (r *run) appendCut(ctx context.Context, fence *streams.Fence, bundle commit.Bundle) error {
+func (r *run) appendCut(ctx context.Context, fence *streams.Fence, bundle *commit.Bundle) (err error) {
 	// Inferring before the cut makes the columns those of the first records,
 	// whichever bundle is written first.
-	if _, err := r.formatFor(ctx, bundle.Source); err != nil {
+	if bundle.Schema, err = r.schemaFor(ctx, *bundle); err != nil {
 		return err
 	}
 	if _, err := fence.Append(ctx, streams.Message{Data: bundle.Encode()}); err != nil {
@@ -150,6 +160,9 @@ func (c *cutter) next(ctx context.Context, state control.State, last uint64, now
 		}
 		return b, false, err
 	}
+	if state.Barrier != nil {
+		return c.toBarrier(ctx, state, last, now)
+	}
 	if c.sampling.IsZero() && last > c.previous.Source.Last && state.Columns == "" && format.HasColumns(c.spec.Format) {
 		c.sampling = now
 	}
@@ -157,7 +170,7 @@ func (c *cutter) next(ctx context.Context, state control.State, last uint64, now
 	if err != nil {
 		return b, false, err
 	}
-	b = commit.Bundle{Number: c.previous.Number + 1, Source: commit.After(c.previous.Source.Last)}
+	b = c.previous.Next(state.InForce(), state.Barriers)
 	switch {
 	case full:
 		// Never the last bundle: whether the end is known yet is a matter of timing.
@@ -201,7 +214,7 @@ func (c *cutter) untilClosing() time.Duration {
 
 // pause is how long to wait before looking at the source again.
 func (c *cutter) pause(now time.Time) time.Duration {
-	if !c.continuous() {
+	if !c.continuous() || c.previous.Closes && now.After(c.dueAt()) {
 		return min(max(now.Sub(c.grewAt)/4, busyPoll), idlePoll)
 	}
 	// Between intervals only a full bundle is cut, which can wait a little.

@@ -46,64 +46,58 @@ func (r *run) read(ctx context.Context, source commit.Range, p *program.Program,
 	return nil
 }
 
-// formatFor returns the pipeline's format. If that needs columns and none are
-// stored, it infers them from the given range.
-func (r *run) formatFor(ctx context.Context, source commit.Range) (*format.Format, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.format != nil {
-		return r.format, nil
+// formatFor returns the format of a bundle's files.
+func (r *run) formatFor(ctx context.Context, bundle commit.Bundle) (*format.Format, error) {
+	if err := r.settleColumns(ctx, bundle); err != nil {
+		return nil, err
 	}
-	s := &r.p.Spec
-	config := s.FormatConfig("")
-	var err error
-	if format.HasColumns(s.Format) {
-		if config.Columns = r.p.State().Columns; config.Columns == "" {
-			if config.Columns, err = r.infer(ctx, source); err != nil {
-				return nil, err
-			}
-		}
-	}
-	f, err := format.New(config)
-	if err != nil {
-		return nil, control.Haltf("this build cannot write the pipeline's files: %w", err)
-	}
-	if config.Columns != "" || !format.HasColumns(s.Format) {
-		r.format = f
-	}
-	return f, nil
+	return r.p.Format(ctx, bundle.Schema)
 }
 
-// infer stores the columns of a range's first records, and returns the columns
-// that stand. It returns none if no record is readable, so that none can be a row.
-func (r *run) infer(ctx context.Context, source commit.Range) (string, error) {
-	p, err := program.Compile(program.Config{})
-	if err != nil {
-		return "", err
-	}
-	inference, err := r.p.Spec.Inference(p.Fields())
-	if err != nil {
-		return "", err
-	}
-	err = r.read(ctx, source, p, &missed{}, func(rec *record.Record) error {
-		if p.Read(rec) == nil {
-			inference.Add(p.Fields().JSON())
-		}
-		if inference.Enough() {
-			return errEnough
-		}
+// settleColumns stores the columns of a bundle's first records, if the format needs
+// some and none are stored. It stores none if no record is readable, so that none can be a row.
+func (r *run) settleColumns(ctx context.Context, bundle commit.Bundle) error {
+	r.inferring.Lock()
+	defer r.inferring.Unlock()
+	if !format.HasColumns(r.p.Spec.Format) || r.p.State().Columns != "" {
 		return nil
+	}
+	inference, err := r.sample(ctx, bundle, func(in *format.Inference, object []byte) (enough bool) {
+		in.Add(object)
+		return in.Enough()
 	})
-	if err != nil && !errors.Is(err, errEnough) || inference.Records() == 0 {
-		return "", err
+	if err != nil || inference.Records() == 0 {
+		return err
 	}
 	columns, err := r.p.SetColumns(ctx, inference.Columns(r.p.Spec.Format))
 	if errors.Is(err, control.ErrNotFound) {
-		return "", errFinished
+		return errFinished
 	}
 	if err == nil && r.p.Spec.Format == format.Parquet {
 		zerolog.Ctx(ctx).Info().Int("records", inference.Records()).Str("columns", columns).
 			Msg("inferred the columns; a value that does not fit is a dead letter, and --columns sets other types")
 	}
-	return columns, err
+	return err
+}
+
+// sample offers a bundle's readable records to a new inference, until that has enough.
+func (r *run) sample(ctx context.Context, bundle commit.Bundle, offer func(*format.Inference, []byte) (enough bool)) (*format.Inference, error) {
+	p, err := program.Compile(program.Config{})
+	if err != nil {
+		return nil, err
+	}
+	inference, err := r.p.Spec.Inference(p.Fields())
+	if err != nil {
+		return nil, err
+	}
+	err = r.read(ctx, bundle.Source, p, &missed{}, func(rec *record.Record) error {
+		if p.Read(rec) == nil && offer(inference, p.Fields().JSON()) {
+			return errEnough
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return inference, err
 }

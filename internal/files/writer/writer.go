@@ -27,7 +27,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millrace/millrace/internal/files/commit"
-	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/objstore"
@@ -86,8 +85,7 @@ type run struct {
 	store *share.Share
 	wrote atomic.Bool // something has been sent to the store
 
-	mu     sync.Mutex
-	format *format.Format // once the columns are settled
+	inferring sync.Mutex
 }
 
 // Run cuts and writes p's bundles until its files stage is done or ctx ends.

@@ -80,7 +80,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 			return nil, err
 		}
 		p := r.handle(state)
-		switch differences := spec.Diff(state.Spec, d.Spec); {
+		switch differences := spec.Diff(state.Latest(), d.Spec); {
 		case state.Phase == Creating:
 			return p, p.finishCreate(ctx, d.Prepare, state.ID != fresh.ID)
 		case state.Phase == Deleting:

@@ -42,7 +42,8 @@ func (l *lifecycle) End(ctx context.Context, bundles int64) error {
 
 // FinishEnd completes an end that has begun, and otherwise does nothing.
 func (l *lifecycle) FinishEnd(ctx context.Context) (err error) {
-	if l.state.State().Phase != Ending {
+	state := l.state.State()
+	if state.Phase != Ending || state.Barrier != nil && (!state.Barrier.Placed || state.Barrier.End != nil) {
 		return nil
 	}
 	if l.spec.OwnsSource() {
@@ -55,8 +56,12 @@ func (l *lifecycle) FinishEnd(ctx context.Context) (err error) {
 		return err
 	}
 	return l.state.change(ctx, func(s *State) error {
-		if s.Phase == Ending {
+		switch b := s.Barrier; {
+		case s.Phase != Ending:
+		case b == nil:
 			s.Phase, s.Last = Ended, last
+		case b.End == nil:
+			b.End = &last // the stages hear of it after the barrier
 		}
 		return nil
 	})

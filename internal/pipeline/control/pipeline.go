@@ -1,11 +1,11 @@
 package control
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -17,17 +17,22 @@ type Pipeline struct {
 	ID       string
 	Spec     spec.Spec
 	Revision int
+	InForce  int // as State.InForce
 	Source   *source.Source
 
 	layout.Layout // the names of its streams and subjects
 	*cell         // its stored state
 	*reports      // its stages' progress
 	*lifecycle    // its halt, end and deletion
+
+	formats *formats
+	within  *stretch // of a handle that Between made
 }
 
 func (r *Registry) handle(s State) *Pipeline {
-	p := &Pipeline{ID: s.ID, Spec: s.Spec, Revision: s.Revision}
+	p := &Pipeline{ID: s.ID, Spec: s.Spec, Revision: s.Revision, InForce: s.InForce()}
 	p.Layout = layout.New(r.js, r.Leases(), s.Spec.Name, s.ID)
+	p.formats = &formats{built: map[int]*format.Format{}}
 	p.cell = &cell{r, s.Spec.Name, s.ID}
 	p.Source = source.New(r.js, s.Source, &p.Spec, p.Layout, p)
 	p.reports = &reports{p.cell, p.ProgressLog(), p.Stages(), p.Source}
@@ -51,16 +56,6 @@ func (p *Pipeline) Stages() []Stage {
 		stages = append(stages, Keyed)
 	}
 	return stages
-}
-
-// SetColumns stores inferred columns unless some are stored, and returns those that stand.
-func (p *Pipeline) SetColumns(ctx context.Context, inferred string) (columns string, err error) {
-	err = p.change(ctx, func(s *State) error {
-		s.Columns = cmp.Or(s.Columns, inferred)
-		columns = s.Columns
-		return nil
-	})
-	return columns, err
 }
 
 // Flush asks the writers to cut the source up to seq without waiting for more.

@@ -37,6 +37,7 @@ type Progress struct {
 	Throughput Throughput `json:"pace,omitzero"`
 
 	// The files stage.
+	Barrier int        `json:"barrier,omitempty"` // that its latest bundle has reached
 	Bundles int64      `json:"bundles,omitempty"` // that have a winner
 	Commits int64      `json:"commits,omitempty"`
 	Files   int64      `json:"files,omitempty"` // committed

@@ -31,17 +31,24 @@ func (s State) Unmet() error {
 // decodeUnmet reads no more than the requirements of a state, since the rest may
 // have a form that only the builds which meet them know.
 func decodeUnmet(name string, data []byte) (s State, unmet bool) {
+	type requiring struct {
+		Requires []spec.Requirement `json:"requires"`
+	}
 	var head struct {
-		ID    string `json:"id"`
-		Phase Phase  `json:"phase"`
-		Spec  struct {
-			Requires []spec.Requirement `json:"requires"`
-		} `json:"spec"`
+		ID      string    `json:"id"`
+		Phase   Phase     `json:"phase"`
+		Spec    requiring `json:"spec"`
+		Barrier struct {
+			Next requiring `json:"next"`
+		} `json:"barrier"`
 	}
 	if json.Unmarshal(data, &head) != nil {
 		return s, false
 	}
 	s = State{ID: head.ID, Phase: head.Phase, Spec: spec.Spec{Name: name, Requires: head.Spec.Requires}}
+	for _, r := range head.Barrier.Next.Requires {
+		s.Spec.Require(r)
+	}
 	s.unreadable = s.Unmet()
 	return s, s.unreadable != nil
 }

@@ -15,6 +15,9 @@ import (
 	"github.com/millrace/millrace/internal/testkit/natstest"
 )
 
+// plain uses nothing that needs a requirement.
+func plain() spec.Spec { return spec.Spec{Name: "p", Files: spec.Files{To: "/target"}} }
+
 func storedState(t *testing.T, js jetstream.JetStream) string {
 	t.Helper()
 	m, err := streams.Bind(js, layout.Registry).Last(t.Context(), layout.SpecSubject("p"))
@@ -32,7 +35,7 @@ func rewriteState(t *testing.T, js jetstream.JetStream, oldAndNew ...string) {
 func TestAStateHasVersion1UntilItRequiresSomething(t *testing.T) {
 	t.Parallel()
 	js := natstest.Start(t).JetStream()
-	p := controltest.Create(t, js, both())
+	p := controltest.Create(t, js, plain())
 	if stored := storedState(t, js); !strings.HasPrefix(stored, `{"v":1,`) || !strings.Contains(stored, `"spec":{"name":"p","to":"/target",`) {
 		t.Fatalf("stored %s", stored)
 	}
@@ -40,7 +43,7 @@ func TestAStateHasVersion1UntilItRequiresSomething(t *testing.T) {
 	if stored := storedState(t, js); !strings.HasPrefix(stored, `{"v":2,`) || !strings.Contains(stored, `"requires":["barriers"]`) {
 		t.Fatalf("stored %s", stored)
 	}
-	if again := controltest.Create(t, js, both()); again.ID != p.ID {
+	if again := controltest.Create(t, js, plain()); again.ID != p.ID {
 		t.Fatal("the same spec made another pipeline")
 	}
 }
@@ -48,7 +51,7 @@ func TestAStateHasVersion1UntilItRequiresSomething(t *testing.T) {
 func TestAnUnmetRequirementLeavesThePipelineAlone(t *testing.T) {
 	t.Parallel()
 	js := natstest.Start(t).JetStream()
-	p := controltest.Create(t, js, both())
+	p := controltest.Create(t, js, plain())
 	rewriteState(t, js, `"v":1`, `"v":2`, `"to":"/target"`, `"to":["a","b"],"requires":["two-targets"]`)
 	want := storedState(t, js)
 	_, got := p.Registry().Get(t.Context(), "p")
@@ -66,12 +69,12 @@ func TestAnUnmetRequirementLeavesThePipelineAlone(t *testing.T) {
 func TestUnknownFieldsOutliveAnUpdate(t *testing.T) {
 	t.Parallel()
 	js := natstest.Start(t).JetStream()
-	p := controltest.Create(t, js, both())
+	p := controltest.Create(t, js, plain())
 	unknown := []string{`"later":{"n":12345678901234567890}`, `"colour":"red"`, `"hint":[1]`}
 	rewriteState(t, js, `"v":1`, `"v":1,`+unknown[0], `"name":"p"`, `"name":"p",`+unknown[1], `"first":1`, `"first":1,`+unknown[2])
-	_, err := p.Update(t.Context(), func(s *spec.Spec) error { s.OnMisaligned = "drop"; return nil })
+	_, err := p.Update(t.Context(), func(s *spec.Spec) error { s.BundleSize = 1024; return nil })
 	check(t, err)
-	for _, field := range append(unknown, `"on-misaligned":"drop"`) {
+	for _, field := range append(unknown, `"bundle-size":1024`) {
 		if stored := storedState(t, js); !strings.Contains(stored, field) {
 			t.Errorf("%s lacks %s", stored, field)
 		}

@@ -67,7 +67,8 @@ type State struct {
 	// Flush asks the writers to cut up to this sequence, however little that is.
 	Flush uint64 `json:"flush,omitempty"`
 	// Columns are the spec's or, if it has none, those that were inferred.
-	Columns string `json:"columns,omitempty"`
+	Columns string   `json:"columns,omitempty"`
+	Schemas *Schemas `json:"schemas,omitempty"`
 	// Expired is the sequence up to which outputs may have been removed.
 	Expired uint64 `json:"expired,omitempty"`
 	// Inputs is the fingerprint of the files with which run made the pipeline.
@@ -75,6 +76,12 @@ type State struct {
 	Halt   *Halt  `json:"halt,omitempty"`
 	// Named says that the pipeline's name was given, and is not a run's default.
 	Named bool `json:"named,omitempty"`
+
+	// Barriers counts those that have been raised, and Barrier is the one that stands.
+	Barriers int      `json:"barriers,omitempty"`
+	Barrier  *Barrier `json:"barrier,omitempty"`
+	// Revisions are the latest that have come into force. History also has the first.
+	Revisions []Revision `json:"revisions,omitempty"`
 
 	// unreadable is why the stored state could not be decoded.
 	unreadable error

@@ -53,6 +53,7 @@ type Source struct {
 	spec     *spec.Spec
 	layout   layout.Layout
 	pipeline Pipeline
+	barrier  *uint64
 	trimmed  atomic.Uint64
 }
 

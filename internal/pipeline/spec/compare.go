@@ -18,7 +18,11 @@ var firstSettings = []string{
 }
 
 // Difference is a setting on which two specs disagree, with its values as flags spell them.
-type Difference struct{ Name, Was, Now string }
+type Difference struct {
+	Name string `json:"name"`
+	Was  string `json:"was"`
+	Now  string `json:"now"`
+}
 
 func (d Difference) String() string { return fmt.Sprintf("--%s is %q, not %q", d.Name, d.Was, d.Now) }
 

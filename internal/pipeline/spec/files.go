@@ -36,7 +36,11 @@ func (s *Spec) normalizeFormat() error {
 		return errors.New("--compression snappy is for the Parquet that Millrace writes: other files take gzip or zstd")
 	case (s.Nested || s.InferTypes) && (!parquet || s.External):
 		return errors.New("--nested and --infer-types choose the types of Parquet columns: add --format parquet")
-	case s.Compression == format.Snappy || s.Nested || s.InferTypes || format.NeedVersion2(columns):
+	case s.Evolve && (!format.HasColumns(s.Format) || s.External):
+		return errors.New("--evolve adds columns to the CSV or Parquet that Millrace writes: add --format csv or --format parquet")
+	case s.Evolve && s.Shards > 0:
+		return errors.New("--evolve keeps files of different schemas apart, so --shards cannot fix their number: give one of them")
+	case s.Compression == format.Snappy || s.Evolve || s.Nested || s.InferTypes || format.NeedVersion2(columns):
 		s.Require(fileVersions[s.Format])
 	}
 	return nil

@@ -68,6 +68,7 @@ type Files struct {
 	Columns             string        `json:"columns,omitempty" change:"revisable" list:"comma" help:"columns of csv or parquet, as name:type,... (default: inferred from the first records)"`
 	Nested              bool          `json:"nested,omitempty" change:"revisable" help:"infer struct, list and map columns for objects and arrays, in place of json"`
 	InferTypes          bool          `json:"infer-types,omitempty" change:"revisable" help:"infer numbers, booleans, dates and times from strings, such as the cells of a CSV input"`
+	Evolve              bool          `json:"evolve,omitempty" change:"revisable" help:"give each new top-level field a column, from the bundle that first holds it"`
 	KeepFormulas        bool          `json:"keep-formulas,omitempty" change:"revisable" help:"do not guard CSV cells that a spreadsheet would run as formulas"`
 	BundleSize          Size          `json:"bundle-size,omitempty" change:"tunable" help:"source bytes in a bundle (default 32MiB)"`
 	MaxFiles            int           `json:"max-files,omitempty" change:"tunable" help:"most temp objects that a bundle may need before the pipeline halts (default 500000)"`

@@ -47,7 +47,7 @@ func New(reg prometheus.Registerer, name string) *Service {
 // nil when the stage is done or ctx ends.
 func (s *Service) Run(ctx context.Context, p *control.Pipeline) error {
 	for p.Spec.HasKeyed() {
-		err := s.term(ctx, p)
+		err := p.Between(ctx, Freeze, s.term)
 		if ctx.Err() != nil {
 			break
 		}

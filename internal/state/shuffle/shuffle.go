@@ -47,6 +47,9 @@ func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) 
 	if err != nil {
 		return err
 	}
+	if err := p.Confirm(ctx); err != nil {
+		return err
+	}
 	stored, err := p.Shuffle().Info(ctx)
 	if err != nil {
 		return err

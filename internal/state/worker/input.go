@@ -147,6 +147,9 @@ func (w *worker) takeEntry(m *streams.Message) error {
 	if !complete {
 		return err
 	}
+	if w.p.Source.Beyond(entry.Position.Seq) {
+		return control.ErrSuperseded
+	}
 	pack, err := wire.OpenPack(entry.Data)
 	if err != nil {
 		return wire.Damaged(w.p.Shuffle(), entry, err)

@@ -52,6 +52,9 @@ func (w *worker) takeOver(ctx context.Context, groups []int) error {
 	if err := w.p.States().ClaimAll(ctx, logs, owner); err != nil {
 		return fmt.Errorf("claiming key groups: %w", err)
 	}
+	if err := w.p.Confirm(ctx); err != nil {
+		return err
+	}
 	replayed, err := replay(ctx, w.p, w.engine, groups, logs)
 	if errors.Is(err, streams.ErrFenced) {
 		signal(w.member.recheck)

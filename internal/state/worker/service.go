@@ -105,7 +105,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline) error {
 	if err := s.Check(&p.Spec); err != nil {
 		return err
 	}
-	err := s.run(ctx, p)
+	err := p.Between(ctx, nil, s.run)
 	if _, halts := control.HaltReason(err); !halts && (ctx.Err() != nil || errors.Is(err, errDone)) {
 		return nil //nolint:nilerr // an error that a stop causes is no failure
 	}

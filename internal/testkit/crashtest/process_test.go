@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -187,9 +188,14 @@ func (p *process) commands(ctx context.Context) error {
 		chain = append(chain, made)
 	}
 	from := 0
-	for _, events := range p.world.shape.inputs {
+	for i, events := range p.world.shape.inputs {
 		if err := p.world.publish(ctx, chain[0], from, from+events); err != nil {
 			return err
+		}
+		if between := p.world.shape.between; between != nil && i < len(p.world.shape.inputs)-1 {
+			if err := between(ctx, chain[0], i); err != nil {
+				return err
+			}
 		}
 		if from += events; !chain[0].Spec.Batch {
 			if err := p.world.catchUp(ctx, chain[0]); err != nil {
@@ -219,7 +225,11 @@ func (p *process) create(ctx context.Context, s spec.Spec) (*control.Pipeline, e
 			draft.Spec.To = p.world.to
 		}
 	}
-	return p.registry.Create(ctx, draft)
+	made, err := p.registry.Create(ctx, draft)
+	if _, revised := errors.AsType[*control.ExistsError](err); revised && p.world.shape.between != nil {
+		return p.registry.Get(ctx, s.Name)
+	}
+	return made, err
 }
 
 // publish adds events as `millrace publish` does, and enters them in the ledger.

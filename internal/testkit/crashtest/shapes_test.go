@@ -1,9 +1,11 @@
 package crashtest
 
 import (
+	"context"
 	"time"
 
 	"github.com/millrace/millrace/event"
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/testkit/oracle"
 	"github.com/millrace/millrace/keyed"
@@ -39,6 +41,8 @@ type shape struct {
 	// inputs has the number of events in each input. Unless the pipeline is a
 	// batch, each is worked off before the next, so that there are several commits.
 	inputs []int
+	// between, if set, is done after each input but the last, before that is worked off.
+	between func(ctx context.Context, p *control.Pipeline, input int) error
 }
 
 // repeatable reports whether every run must make the same files.
@@ -56,29 +60,29 @@ func keyedSpec() spec.Spec {
 func bounded() shape {
 	s := filesSpec()
 	s.Batch, s.Compression = true, "gzip"
-	return shape{"bounded", []spec.Spec{s}, []int{8, 6}}
+	return shape{name: "bounded", specs: []spec.Spec{s}, inputs: []int{8, 6}}
 }
 
 func fixedShards() shape {
 	s := filesSpec()
 	s.Batch, s.Destination, s.Shards = true, "", 3
-	return shape{"fixed-shards", []spec.Spec{s}, []int{7, 2}}
+	return shape{name: "fixed-shards", specs: []spec.Spec{s}, inputs: []int{7, 2}}
 }
 
 func windowed() shape {
 	s := filesSpec()
 	s.Time, s.Window, s.Destination = "time", time.Minute, "dt=%Y-%m-%d"
-	return shape{"windowed", []spec.Spec{s}, []int{10, 10, 6}}
+	return shape{name: "windowed", specs: []spec.Spec{s}, inputs: []int{10, 10, 6}}
 }
 
 // keyedWithOutputs has a first commit whose outputs go out in an atomic batch.
 func keyedWithOutputs() shape {
-	return shape{"keyed", []spec.Spec{keyedSpec()}, []int{19, 5}}
+	return shape{name: "keyed", specs: []spec.Spec{keyedSpec()}, inputs: []int{19, 5}}
 }
 
 func chained() shape {
 	files := spec.Spec{Name: "outputs", Source: spec.Source{From: "events"}, Files: spec.Files{To: toTarget, BundleSize: 400}}
-	return shape{"chained", []spec.Spec{keyedSpec(), files}, []int{7, 2}}
+	return shape{name: "chained", specs: []spec.Spec{keyedSpec(), files}, inputs: []int{7, 2}}
 }
 
 // bothStages has two stages on one source, which is trimmed behind the slower.
@@ -86,16 +90,16 @@ func bothStages() shape {
 	s := filesSpec()
 	s.Destination, s.BundleSize = "", 1<<10
 	s.Key, s.Aggregate, s.KeyGroups, s.SkipShuffle = "key", oracle.Aggregate, 2, true
-	return shape{"both-stages", []spec.Spec{s}, []int{7, 2}}
+	return shape{name: "both-stages", specs: []spec.Spec{s}, inputs: []int{7, 2}}
 }
 
 // manyGroups has rounds whose entries go out in atomic batches.
 func manyGroups() shape {
 	s := keyedSpec()
 	s.KeyGroups = 20
-	return shape{"many-groups", []spec.Spec{s}, []int{200, 200}}
+	return shape{name: "many-groups", specs: []spec.Spec{s}, inputs: []int{200, 200}}
 }
 
 func smallShapes() []shape {
-	return []shape{bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages()}
+	return []shape{bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), revised(), paused()}
 }

@@ -189,7 +189,7 @@ func (w *world) checkFiles(p *control.Pipeline) error {
 	if p.Spec.From != "" {
 		return errors.Join(announced, w.ledger.CheckChained(bucket))
 	}
-	return errors.Join(announced, w.ledger.CheckFiles(bucket, p.Spec.Window))
+	return errors.Join(announced, w.ledger.CheckFiles(bucket, p.Spec.Window), w.checkRevisions(p))
 }
 
 func (w *world) checkKeyed(p *control.Pipeline) error {

@@ -1,0 +1,69 @@
+package run
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+)
+
+// Change is what an update did, or would do.
+type Change struct {
+	Pipeline string            `json:"pipeline"`
+	DryRun   bool              `json:"dry_run,omitempty"`
+	Settings []spec.Difference `json:"settings"`
+	// Revises says that the change holds from a source sequence, which is First.
+	Revises  bool   `json:"revises"`
+	Revision int    `json:"revision,omitempty"`
+	First    uint64 `json:"first,omitempty"`
+	Halt     bool   `json:"clears_halt,omitempty"`
+}
+
+// Propose returns what Update would do, or why it would refuse.
+func Propose(p *control.Pipeline, edit func(*spec.Spec) error) (Change, error) {
+	state := p.State()
+	next, err := state.Propose(edit)
+	if err != nil {
+		return Change{}, err
+	}
+	return Change{
+		Pipeline: p.Spec.Name, DryRun: true, Settings: append([]spec.Difference{}, spec.Diff(state.Latest(), next)...),
+		Revises: state.Latest().Revises(next), Halt: state.Halt != nil,
+	}, nil
+}
+
+// Update changes a pipeline's settings and clears its halt. It returns once a
+// revision's first sequence is known, without waiting for the stages.
+func Update(ctx context.Context, p *control.Pipeline, edit func(*spec.Spec) error) (Change, error) {
+	change, err := Propose(p, edit)
+	if err != nil {
+		return change, err
+	}
+	if _, err := p.Update(ctx, edit); err != nil {
+		return change, err
+	}
+	if err := place(ctx, p); err != nil {
+		return change, fmt.Errorf("the change is stored, and the services will finish it: %w", err)
+	}
+	state := p.State()
+	history := state.History()
+	latest := history[len(history)-1]
+	if change.DryRun, change.Revision = false, max(state.Revision, latest.Number); change.Revises && (latest.Pending || state.Barrier == nil || state.Paused()) {
+		change.Revision, change.First = latest.Number, latest.First
+	}
+	return change, nil
+}
+
+// updateFor returns the command that gives a pipeline the job's settings, if there is one.
+func (j *Job) updateFor(p *control.Pipeline) string {
+	state := p.State()
+	stored := state.Latest()
+	wanted := j.Spec.Like(stored)
+	wanted.Batch = stored.Batch
+	args := stored.Args(wanted)
+	if state.Phase != control.Open || stored.CheckChange(wanted) != nil || args == "" {
+		return ""
+	}
+	return "millrace update " + p.Spec.Name + args + j.Where
+}

@@ -1,0 +1,116 @@
+package spec
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// Revises reports whether next differs from s in a setting that holds from a source sequence on.
+func (s Spec) Revises(next Spec) bool {
+	return slices.ContainsFunc(settings, func(one setting) bool { return one.change == revisable && one.differs(&s, &next) })
+}
+
+// TunedAs returns s with the tuning of another spec.
+func (s Spec) TunedAs(other Spec) Spec {
+	for _, one := range settings {
+		if one.change == tunable {
+			one.in(&s).Set(one.in(&other))
+		}
+	}
+	s.settle()
+	return s
+}
+
+// CheckChange returns an *Error if a pipeline with the spec s cannot go on as next.
+func (s Spec) CheckChange(next Spec) error {
+	differences := Diff(s, next)
+	// A fixed setting first, since others may differ only because it does.
+	for _, d := range differences {
+		if lookup(d.Name).change == "" {
+			return Errorf("pipeline %s: %s, and that is fixed for good; %s", s.Name, d, s.instead(d))
+		}
+	}
+	for _, d := range differences {
+		var why string
+		switch one := lookup(d.Name); {
+		case one.change != revisable:
+			continue
+		case s.Batch:
+			why = "a run without --follow treats all its input alike; run it again with the new settings and another --to and --name"
+		case s.External:
+			why = "an --external pipeline reads no records itself; create a new pipeline for the new settings"
+		case s.Windowed() != next.Windowed():
+			d, why = Difference{"window", (*duration)(&s.Window).String(), (*duration)(&next.Window).String()},
+				"a write stays windowed or unwindowed; create a new pipeline for that"
+		case !s.Windowed() && reflect.TypeFor[Spec]().Field(one.index[0]).Type == reflect.TypeFor[Files]():
+			why = "an unwindowed write commits all its files at once, and alike; end it, and create a new pipeline for the new settings"
+		default:
+			continue
+		}
+		return Errorf("pipeline %s: %s, but %s", s.Name, d, why)
+	}
+	return nil
+}
+
+// instead says what to do in place of changing a fixed setting.
+func (s Spec) instead(d Difference) string {
+	if d.Name != "stream" && s.Stream != "" {
+		return "create a new pipeline for it, with --start at the sequence after the one at which `millrace pause " + s.Name + "` stops this one"
+	}
+	return "create a new pipeline for it"
+}
+
+// Unset returns the named settings to their defaults.
+func (s *Spec) Unset(names ...string) error {
+	for _, name := range names {
+		one := lookup(strings.TrimLeft(name, "- "))
+		if one.name == "" {
+			return fmt.Errorf("--unset %s: there is no such setting", name)
+		}
+		one.in(s).SetZero()
+	}
+	return nil
+}
+
+// Args returns the flags of the update that revises s to next, each after a space.
+func (s Spec) Args(next Spec) (args string) {
+	was, now := s.minimal(adoption{settled: true}), next.minimal(adoption{settled: true})
+	flags := now.Flags()
+	for _, one := range settings {
+		// Tuning stays as it is, but for the size that excludes --shards.
+		if !one.differs(&was, &now) || one.change != revisable && (one.name != "file-size" || s.Shards == next.Shards) {
+			continue
+		}
+		switch value := flags.Lookup(one.name).Value; {
+		case !one.isSet(&now):
+			args += " --unset " + one.name
+		case value.Type() == "bool":
+			args += " --" + one.name
+		case one.list == repeated:
+			for _, item := range value.(pflag.SliceValue).GetSlice() {
+				args += " --" + one.name + " " + Quote(item)
+			}
+		default:
+			args += " --" + one.name + " " + Quote(spell(value))
+		}
+	}
+	return args
+}
+
+// spell writes a value as a person would: 1h, and not 1h0m0s.
+func spell(value pflag.Value) string {
+	text := value.String()
+	if value.Type() == "duration" {
+		if strings.HasSuffix(text, "m0s") {
+			text = strings.TrimSuffix(text, "0s")
+		}
+		if strings.HasSuffix(text, "h0m") {
+			text = strings.TrimSuffix(text, "0m")
+		}
+	}
+	return text
+}

@@ -1,0 +1,77 @@
+package crashtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/app/run"
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/testkit/oracle"
+)
+
+const revisedPrefix = "revised"
+
+// revised has a longer window, other folders and other names from somewhere in or around its second input.
+func revised() shape {
+	s := filesSpec()
+	s.Time, s.Window, s.Keyed = "time", time.Minute, keyedSpec().Keyed
+	return shape{name: "revised", specs: []spec.Spec{s}, inputs: []int{8, 8, 6}, between: func(ctx context.Context, p *control.Pipeline, input int) error {
+		if state, err := p.Refresh(ctx); err != nil || input == 0 || state.Latest().Prefix == revisedPrefix {
+			return err // the services finish what an earlier command began
+		}
+		_, err := run.Update(ctx, p, func(s *spec.Spec) error {
+			s.Window, s.Prefix, s.Destination, s.Compression = time.Hour, revisedPrefix, "dt=%Y-%m-%d", "gzip"
+			return nil
+		})
+		return err
+	}}
+}
+
+// paused stops an unwindowed write and groups that read the source themselves.
+func paused() shape {
+	s := filesSpec()
+	s.Key, s.Aggregate, s.KeyGroups, s.SkipShuffle = "key", oracle.Aggregate, 2, true
+	return shape{name: "paused", specs: []spec.Spec{s}, inputs: []int{7, 2}, between: func(ctx context.Context, p *control.Pipeline, _ int) error {
+		state, err := p.Refresh(ctx)
+		if err == nil && state.Barriers == 0 || state.Barrier != nil && state.Barrier.Pause {
+			_, err = run.Pause(ctx, p)
+		}
+		return errors.Join(err, p.Resume(ctx))
+	}}
+}
+
+// checkRevisions checks that each commit was written wholly under the revision that
+// holds for its range of the source.
+func (w *world) checkRevisions(p *control.Pipeline) (problems error) {
+	history := p.State().History()
+	if (w.shape.name == "revised") != (len(history) == 2) {
+		return fmt.Errorf("the revisions are %+v", history)
+	} else if len(history) == 1 {
+		return nil
+	}
+	first := history[1].First
+	manifests, err := filepath.Glob(filepath.Join(w.to, commit.ManifestDir, "*"))
+	for _, name := range manifests {
+		data, err := os.ReadFile(name)
+		w.must(err)
+		m, err := commit.DecodeManifest(data)
+		w.must(err)
+		after := m.Revision == history[1].Number
+		if from := m.DrawnFrom; from != nil && (after && from.First < first || !after && from.Last >= first) {
+			problems = errors.Join(problems, fmt.Errorf("commit %d has revision %d and %v, but the revision holds from %d", m.Commit, m.Revision, from, first))
+		}
+		for _, f := range m.Files {
+			if strings.HasPrefix(f.Name, "dt=") != after || strings.Contains(f.Name, revisedPrefix) != after || strings.HasSuffix(f.Name, ".gz") != after {
+				problems = errors.Join(problems, fmt.Errorf("commit %d has revision %d and the file %s", m.Commit, m.Revision, f.Name))
+			}
+		}
+	}
+	return errors.Join(err, problems)
+}
