@@ -3,6 +3,7 @@ package streams
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 var (
@@ -14,9 +15,13 @@ var (
 	ErrClosed = errors.New("the stream no longer takes messages on this subject")
 )
 
-// Full reports whether a write was refused because the account or the server has no room.
+// Full reports whether a write was refused because the account, the server or the stream has no room.
 func Full(err error) bool {
-	return code(err) == codeAccountFull || code(err) == codeServerFull
+	return code(err) == codeAccountFull || code(err) == codeServerFull || atMaxBytes(err)
+}
+
+func atMaxBytes(err error) bool {
+	return code(err) == codeStoreFailed && strings.Contains(err.Error(), "maximum bytes exceeded")
 }
 
 // GapError says that messages were removed before they were read.

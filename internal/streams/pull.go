@@ -24,11 +24,11 @@ const (
 // The client library's ordered consumer does the same job, but allocates several
 // times for each message and takes ten seconds to notice a dead server.
 type consumer struct {
-	stream   *Stream
-	name     string
-	sub      *nats.Subscription
-	inbox    chan *nats.Msg
-	maxBytes int
+	stream             *Stream
+	name               string
+	sub                *nats.Subscription
+	inbox              chan *nats.Msg
+	maxBatch, maxBytes int
 	// The sequences after at, up to to, are all that it may still be asked for.
 	at, to uint64
 
@@ -61,10 +61,18 @@ func (s *Stream) consume(ctx context.Context, from, to uint64, subjects []string
 	} else {
 		config.FilterSubjects = subjects
 	}
+	maxBatch := pullMessages
 	err := Retry(ctx, "opening a reader on stream "+s.name, func(ctx context.Context) error {
 		// A new name may be placed on a livelier server. It is short, as every delivery carries it.
 		config.Name = "millrace_" + rand.Text()[:10]
-		_, err := s.js.CreateConsumer(ctx, s.name, config)
+		made, err := s.js.CreateConsumer(ctx, s.name, config)
+		if code(err) == codeInactiveTooLong {
+			config.InactiveThreshold = 0 // the stream's own limit
+			made, err = s.js.CreateConsumer(ctx, s.name, config)
+		}
+		if err == nil && made.CachedInfo().Config.MaxRequestBatch > 0 {
+			maxBatch = min(maxBatch, made.CachedInfo().Config.MaxRequestBatch)
+		}
 		return err
 	})
 	if err != nil {
@@ -72,7 +80,7 @@ func (s *Stream) consume(ctx context.Context, from, to uint64, subjects []string
 	}
 	conn := s.js.Conn()
 	c := &consumer{
-		stream: s, name: config.Name, inbox: make(chan *nats.Msg, pullMessages+8),
+		stream: s, name: config.Name, inbox: make(chan *nats.Msg, maxBatch+8), maxBatch: maxBatch,
 		maxBytes: max(pullBytes, int(conn.MaxPayload())+64<<10), at: from - 1, to: to,
 	}
 	if c.sub, err = conn.ChanSubscribe(conn.NewInbox(), c.inbox); err != nil {
@@ -87,7 +95,7 @@ func (c *consumer) pull() {
 	if c.at >= c.to {
 		return
 	}
-	c.messages, c.bytes = int(min(pullMessages, c.to-c.at)), c.maxBytes
+	c.messages, c.bytes = int(min(uint64(c.maxBatch), c.to-c.at)), c.maxBytes
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, c.messages, c.bytes, pullExpiry)
 	_ = c.stream.js.Conn().PublishRequest(c.stream.apiSubject("CONSUMER.MSG.NEXT."+c.stream.name+"."+c.name), c.sub.Subject, request)
 }

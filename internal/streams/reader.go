@@ -163,7 +163,7 @@ func (r *Reader) follow(ctx context.Context) error {
 		before := r.through
 		select {
 		case first := <-c.inbox:
-			if len(r.what.Subjects) > 0 && r.what.Gaps != IgnoreGaps && len(c.inbox) < pullMessages/8 {
+			if len(r.what.Subjects) > 0 && r.what.Gaps != IgnoreGaps && len(c.inbox) < c.maxBatch/8 {
 				time.Sleep(gapCheckEvery - time.Since(r.lastCheck))
 			}
 			var messages []Message

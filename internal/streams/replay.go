@@ -111,6 +111,7 @@ func (s *Stream) span(ctx context.Context, chains map[string]*chain) (Range, err
 		what.Subjects = append(what.Subjects, subject)
 	}
 	if len(chains) > 1 {
+		what.Subjects = s.Widen(what.Subjects)
 		info, err := s.Info(ctx)
 		if err != nil {
 			return what, err

@@ -18,6 +18,8 @@ const (
 	codeAccountFull     jetstream.ErrorCode = 10002
 	codeUnavailable     jetstream.ErrorCode = 10008
 	codeServerFull      jetstream.ErrorCode = 10023
+	codeStoreFailed     jetstream.ErrorCode = 10077
+	codeInactiveTooLong jetstream.ErrorCode = 10153
 	codeStreamOffline   jetstream.ErrorCode = 10118
 	codeTooManyRequests jetstream.ErrorCode = 10167
 )

@@ -58,6 +58,24 @@ func (s *Stream) MaxData() int {
 	return min(payload, 1<<20) - min(payload/4, 16<<10)
 }
 
+// Widen returns filters that one consumer can take. If there are too many, those
+// that differ only in their last token become one, which lets more through.
+func (s *Stream) Widen(filters []string) []string {
+	size := 0
+	for _, filter := range filters {
+		size += len(filter) + len(`"",`)
+	}
+	if size <= s.MaxData() {
+		return filters
+	}
+	wide := make([]string, len(filters))
+	for i, filter := range filters {
+		wide[i] = filter[:strings.LastIndexByte(filter, '.')+1] + "*"
+	}
+	slices.Sort(wide)
+	return slices.Compact(wide)
+}
+
 // Info returns the stream's configuration and state as its leader has them.
 func (s *Stream) Info(ctx context.Context) (*jetstream.StreamInfo, error) {
 	return retry(ctx, "reading the state of stream "+s.name, func(ctx context.Context) (*jetstream.StreamInfo, error) {
@@ -140,6 +158,12 @@ func (s *Stream) publish(ctx context.Context, m *nats.Msg) (uint64, error) {
 	ack, err := s.js.PublishMsg(ctx, m, jetstream.WithRetryAttempts(0))
 	if err == nil {
 		return ack.Sequence, nil
+	}
+	switch {
+	case errors.Is(err, nats.ErrMaxPayload):
+		return 0, fmt.Errorf("%w: the message has %d bytes; raise the server's max_payload, which is %d", err, m.Size(), s.js.Conn().MaxPayload())
+	case atMaxBytes(err):
+		return 0, fmt.Errorf("%w; if this lasts, raise the limit with `nats stream edit %s --max-bytes SIZE`", err, s.name)
 	}
 	if !errors.Is(err, jetstream.ErrNoStreamResponse) && code(err) != jetstream.JSErrCodeStreamMessageExceedsMaximum {
 		return 0, err

@@ -41,7 +41,8 @@ type app struct {
 	nats    service.NATS
 	host    run.Host
 	json    bool
-	started bool // the command line was accepted
+	command *cobra.Command // that runs
+	started bool           // the command line was accepted
 }
 
 // Main runs the command that the process's arguments name, and returns its exit code.
@@ -96,6 +97,7 @@ func (a *app) execute(root *cobra.Command) int {
 	root.PersistentFlags().StringVar(&profiles.prefix, "pprof-to", "", "write CPU and heap profiles to files that start with this `prefix`")
 	root.PersistentFlags().Lookup("pprof-to").Hidden = true
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		a.command = cmd
 		if err := errors.Join(readEnvironment(cmd.Flags(), &a.nats), cmd.ValidateRequiredFlags(), a.host.Check()); err != nil {
 			return err
 		}
@@ -123,7 +125,7 @@ func (a *app) execute(root *cobra.Command) int {
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		err = errors.New("interrupted; run the same command again to go on from here")
 	}
-	fmt.Fprintf(a.stderr, "%s: %s\n", root.Name(), printable(withoutLogins(err.Error())))
+	fmt.Fprintf(a.stderr, "%s: %s\n", root.Name(), printable(withoutLogins(a.located(err.Error()))))
 	if mistake || errors.Is(err, input.ErrUnreadable) {
 		return exitUsage
 	}

@@ -62,7 +62,11 @@ by cause, and a halt with its remedy. It exits 0 whatever it finds; to fail on a
 }
 
 func (a *app) printStatus(report *status.Report) error {
-	return printResult(a, report, func(w io.Writer) { _ = report.WriteText(w) }) // w is a buffer
+	return printResult(a, report, func(w io.Writer) {
+		var text strings.Builder
+		_ = report.WriteText(&text) // it is a buffer
+		fmt.Fprint(w, a.located(text.String()))
+	})
 }
 
 // watchStatus outlasts outages. It ends when interrupted, or when a named pipeline is deleted.
@@ -103,7 +107,7 @@ func (a *app) printReading(report *status.Report, interval time.Duration) error 
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s, every %s; Ctrl-C ends it\n\n", at, interval)
 	_ = report.WriteText(&out) // out is a buffer
-	text := printable(out.String())
+	text := printable(a.located(out.String()))
 	if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 && height > 2 {
 		text = fitScreen(text, width, height)
 	}

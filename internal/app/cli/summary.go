@@ -3,8 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -12,22 +10,6 @@ import (
 )
 
 const topCauses = 5
-
-// where is the flag, if any is needed, with which another command finds the pipeline.
-func (a *app) where() string {
-	switch n := a.nats; {
-	case n.Embedded() && n.DataDir != defaultDataDir:
-		return " --data-dir " + n.DataDir
-	case n.Server != "" && n.Server != os.Getenv("NATS_URL"):
-		if strings.Contains(n.Server, "@") {
-			return " --server URL" // it holds credentials
-		}
-		return " --server " + n.Server
-	case n.Context != "" && n.Context != os.Getenv("NATS_CONTEXT"):
-		return " --context " + n.Context
-	}
-	return ""
-}
 
 func printSummary(w io.Writer, s run.Summary, where string) {
 	if s.Unchanged {

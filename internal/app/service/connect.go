@@ -26,7 +26,9 @@ import (
 )
 
 // oldestServer is the first version with every check that the fences rely on.
-const oldestServer = "2.12.0"
+// 2.12.0 holds every message of an atomic batch against the subject of its last.
+// .ci/run tests the version that stands here.
+const oldestServer = "2.12.1"
 
 // NATS says how to reach NATS: at Server, or else by a Context of the nats
 // tool, or else embedded in DataDir.

@@ -38,6 +38,10 @@ type Role struct {
 	Expires bool
 }
 
+func (r Role) serves(p *control.Pipeline) bool {
+	return slices.Contains(p.Stages(), r.Stage) && (r.Serves == nil || r.Serves(p))
+}
+
 // Supervisor keeps one loop of each role running for each pipeline.
 type Supervisor struct {
 	Registry *control.Registry
@@ -54,8 +58,8 @@ type served struct {
 	ended chan struct{}
 }
 
-// Run serves until ctx ends and the loops have drained. It fails only if a role
-// refuses a pipeline that existed at the start, or that Only names.
+// Run serves until ctx ends and the loops have drained. It fails only if its roles
+// refuse every pipeline that had work for them at the start, or that Only names.
 func (s *Supervisor) Run(ctx context.Context) error {
 	ctx, refuse := context.WithCancelCause(ctx)
 	var loops sync.WaitGroup
@@ -63,7 +67,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	defer refuse(nil)
 	loops.Go(func() { s.Presence.announce(ctx, s.Registry) })
 
-	running := map[string]*served{}
+	running, trial := map[string]*served{}, newTrial(s.Only, refuse)
 	retry, atStart := newBackoff(), true
 	for ctx.Err() == nil {
 		changed, again := s.Registry.Changed(), (<-chan time.Time)(nil)
@@ -74,11 +78,14 @@ func (s *Supervisor) Run(ctx context.Context) error {
 			pipelines = slices.DeleteFunc(pipelines, func(p *control.Pipeline) bool {
 				return len(s.Only) > 0 && !slices.Contains(s.Only, p.Spec.Name)
 			})
-			onRefusal := refuse
-			if !atStart && len(s.Only) == 0 {
-				onRefusal = func(error) {}
+			if atStart && len(s.Only) == 0 {
+				for _, p := range pipelines {
+					if p.State().Halt == nil && slices.ContainsFunc(s.Roles, func(role Role) bool { return role.serves(p) }) {
+						trial.open[p.Spec.Name] = true
+					}
+				}
 			}
-			s.reconcile(ctx, pipelines, running, &loops, onRefusal)
+			s.reconcile(ctx, pipelines, running, &loops, trial)
 			atStart = false
 		}
 		select {
@@ -94,7 +101,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 }
 
 // reconcile stops the loops that are out of date, and starts those that are missing.
-func (s *Supervisor) reconcile(ctx context.Context, pipelines []*control.Pipeline, running map[string]*served, loops *sync.WaitGroup, refuse func(error)) {
+func (s *Supervisor) reconcile(ctx context.Context, pipelines []*control.Pipeline, running map[string]*served, loops *sync.WaitGroup, trial *trial) {
 	wanted := map[string]bool{}
 	for _, p := range pipelines {
 		name, state := p.Spec.Name, p.State()
@@ -118,7 +125,7 @@ func (s *Supervisor) reconcile(ctx context.Context, pipelines []*control.Pipelin
 			if old != nil {
 				<-old.ended
 			}
-			s.serve(pipelineCtx, p, refuse)
+			s.serve(pipelineCtx, p, trial)
 		})
 	}
 	for name, old := range running {
@@ -139,7 +146,7 @@ func finishEnd(ctx context.Context, p *control.Pipeline) {
 	}
 }
 
-func (s *Supervisor) serve(ctx context.Context, p *control.Pipeline, refuse func(error)) {
+func (s *Supervisor) serve(ctx context.Context, p *control.Pipeline, trial *trial) {
 	if err := p.State().Unmet(); err != nil {
 		zerolog.Ctx(ctx).Warn().Msg(err.Error())
 		return
@@ -148,11 +155,11 @@ func (s *Supervisor) serve(ctx context.Context, p *control.Pipeline, refuse func
 	defer roles.Wait()
 	roles.Go(func() { p.Tend(ctx) })
 	for _, role := range s.Roles {
-		if !slices.Contains(p.Stages(), role.Stage) || role.Serves != nil && !role.Serves(p) {
+		if !role.serves(p) {
 			continue
 		}
 		ctx := zerolog.Ctx(ctx).With().Str("pipeline", p.Spec.Name).Str("role", role.Name).Logger().WithContext(ctx)
-		roles.Go(func() { s.keep(ctx, p, role, refuse) })
+		roles.Go(func() { s.keep(ctx, p, role, trial) })
 		if role.Expires {
 			roles.Go(func() { expire(ctx, p, role.Stage) })
 		}
@@ -160,14 +167,17 @@ func (s *Supervisor) serve(ctx context.Context, p *control.Pipeline, refuse func
 }
 
 // keep runs a role's loop again and again, until its stage is done or ctx ends.
-func (s *Supervisor) keep(ctx context.Context, p *control.Pipeline, role Role, refuse func(error)) {
+func (s *Supervisor) keep(ctx context.Context, p *control.Pipeline, role Role, trial *trial) {
 	log, retry := zerolog.Ctx(ctx), newBackoff()
 	defer s.Presence.setTrouble(p, role.Name, nil)
 	proof, troubled := recovered, false
-	for missing := 0; ctx.Err() == nil; pause(ctx, retry.NextBackOff()) {
+	for missing, first := 0, true; ctx.Err() == nil; pause(ctx, retry.NextBackOff()) {
 		started := time.Now()
 		done, err := s.runOnce(ctx, p, role, proof)
-		if done || ctx.Err() != nil {
+		if done && first {
+			trial.settle(p.Spec.Name, nil)
+		}
+		if first = false; done || ctx.Err() != nil {
 			return
 		}
 		lasted := time.Since(started)
@@ -200,7 +210,7 @@ func (s *Supervisor) keep(ctx context.Context, p *control.Pipeline, role Role, r
 			}
 		}
 		if _, refused := errors.AsType[*spec.Error](err); refused {
-			refuse(err)
+			trial.settle(p.Spec.Name, err)
 		}
 		if troubled = true; ctx.Err() == nil && s.Presence.setTrouble(p, role.Name, err) {
 			log.Warn().Err(err).Msg("trying again")
@@ -254,6 +264,11 @@ func pause(ctx context.Context, d time.Duration) bool {
 func Await(ctx context.Context, n NATS, presence *Presence) (*Connection, error) {
 	for retry := newBackoff(); ; {
 		c, err := Connect(ctx, n, "millrace "+presence.ID())
+		if err == nil && !n.Embedded() {
+			if err = c.CheckAlone(ctx); err != nil {
+				c.Close()
+			}
+		}
 		if _, mistake := errors.AsType[*spec.Error](err); err == nil || mistake || n.Embedded() {
 			return c, err
 		}

@@ -251,7 +251,7 @@ func TestAnErrorIsRetriedAndShownUntilItEnds(t *testing.T) {
 	}
 }
 
-func TestARefusalEndsAServiceOnlyAtItsStart(t *testing.T) {
+func TestARefusalEndsAServiceOnlyIfNoPipelineFitsAtItsStart(t *testing.T) {
 	r := newRig(t)
 	r.fail = func(p *control.Pipeline) error {
 		return map[string]error{"unfit": spec.Errorf("too few key groups"), "outside": target.ErrNotAllowed}[p.Spec.Name]
@@ -266,8 +266,16 @@ func TestARefusalEndsAServiceOnlyAtItsStart(t *testing.T) {
 	r.check(r.supervisor.Presence.Ready())
 	r.check(stop())
 
+	stop = r.start()
+	r.awaitTroubles(2)
+	r.awaitRunning("a@1")
+	r.check(stop())
+
+	r.check(r.operator.Delete(t.Context(), "a"))
+	r.check(r.operator.Delete(t.Context(), "outside"))
+	natstest.Eventually(t, "the deletes", func() bool { return len(must(r.supervisor.Registry.List(t.Context()))) == 1 })
 	if err := r.supervisor.Run(t.Context()); !isMistake(err) {
-		t.Fatalf("started again, Run returned %v", err)
+		t.Fatalf("with no pipeline that fits, Run returned %v", err)
 	}
 }
 

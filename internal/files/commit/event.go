@@ -2,6 +2,7 @@ package commit
 
 import (
 	"encoding/json"
+	"slices"
 )
 
 // maxResultBytes is the size that Millrace's own FileResults and committed
@@ -22,26 +23,32 @@ type Event struct {
 	Files    []Entry `json:"files"`
 }
 
-// Events returns the commit's events, at least one. The split depends on the
-// manifest alone, so a relay can resume at any part.
-func (m *Manifest) Events() []Event {
+// Events returns the commit's events, at least one, each of at most room bytes.
+// If after is one of them, only those follow that announce the files after its own,
+// whatever room there was for that one.
+func (m *Manifest) Events(room int, after *Event) []Event {
 	const headerBytes = 4 << 10
 	var events []Event
+	rest, first := m.Files, 0
+	if after != nil && after.Commit == m.Commit && len(after.Files) > 0 {
+		last := after.Files[len(after.Files)-1].Name
+		rest, first = rest[slices.IndexFunc(rest, func(f Entry) bool { return f.Name == last })+1:], after.Part+1
+	}
 	add := func(files []Entry) {
-		events = append(events, Event{V: Version, Header: m.Header, Part: len(events), Manifest: ManifestKey(m.Commit), Files: files})
+		events = append(events, Event{V: Version, Header: m.Header, Part: first + len(events), Manifest: ManifestKey(m.Commit), Files: files})
 	}
 	start, size := 0, headerBytes
-	for i, f := range m.Files {
+	for i, f := range rest {
 		n := len(marshal(f)) + 1
-		if size+n > maxResultBytes {
-			add(m.Files[start:i])
+		if size+n > min(room, maxResultBytes) && i > start {
+			add(rest[start:i])
 			start, size = i, headerBytes
 		}
 		size += n
 	}
-	add(append([]Entry{}, m.Files[start:]...))
+	add(append([]Entry{}, rest[start:]...))
 	for i := range events {
-		events[i].Parts = len(events)
+		events[i].Parts = first + len(events)
 	}
 	return events
 }

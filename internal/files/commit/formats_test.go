@@ -143,12 +143,20 @@ func TestLongListsAreSplitIntoSmallMessages(t *testing.T) {
 		r.Files = append(r.Files, tempFile(0, "a", i, 1))
 	}
 	var entries []Entry
-	events := m.Events()
+	events := m.Events(1<<20, nil)
 	for i, e := range events {
 		same(t, "part, parts and size", fmt.Sprint(e.Part, e.Parts, len(e.Encode()) <= maxResultBytes), fmt.Sprint(i, len(events), true))
 		entries = append(entries, e.Files...)
 	}
 	same(t, "announced files", slices.Equal(entries, m.Files), true)
+
+	// The server's max_payload may be lowered in the middle of a commit.
+	entries, rest := slices.Clone(events[0].Files), m.Events(16<<10, &events[0])
+	for i, e := range rest {
+		same(t, "part, parts and size", fmt.Sprint(e.Part, e.Parts, len(e.Encode()) <= 16<<10), fmt.Sprint(i+1, len(rest)+1, true))
+		entries = append(entries, e.Files...)
+	}
+	same(t, "files announced in two sizes", slices.Equal(entries, m.Files), true)
 
 	var files []File
 	for _, part := range Announce(Bundle{Source: Range{1, 1}}, 1, "a", []FileResult{r}) {

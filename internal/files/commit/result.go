@@ -1,6 +1,9 @@
 package commit
 
-import "github.com/millrace/millrace/internal/pipeline/gap"
+import (
+	"github.com/millrace/millrace/internal/pipeline/gap"
+	"slices"
+)
 
 // FileResult is one of the Parts messages in which an attempt at a bundle
 // announces its temp objects. With no files it is an empty marker.
@@ -90,4 +93,27 @@ func Announce(cut Bundle, cutSeq uint64, attempt string, written []FileResult) [
 		r.Cut, r.CutSeq = &cut, cutSeq
 	}
 	return parts
+}
+
+// Fit splits what an attempt wrote further, for a server whose messages hold only
+// room bytes. Announce alone is enough for the usual limit.
+func Fit(written []FileResult, room int) (fitted []FileResult) {
+	const headerBytes = 12 << 10 // the cut, the destination and the gaps
+	if room >= 2*maxResultBytes {
+		return written
+	}
+	for _, r := range written {
+		letters := r.DeadLetters
+		if r.DeadLetters = nil; len(r.Files) == 0 && r.Destination != "" {
+			fitted = append(fitted, r)
+		}
+		for files := range slices.Chunk(r.Files, max((room-headerBytes)/512, 1)) {
+			r.Files = files
+			fitted = append(fitted, r)
+		}
+		for one := range slices.Chunk(letters, 1) {
+			fitted = append(fitted, FileResult{DeadLetters: one})
+		}
+	}
+	return fitted
 }

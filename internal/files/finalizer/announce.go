@@ -25,7 +25,7 @@ func (t *term) announce(ctx context.Context, manifests []*commit.Manifest) error
 }
 
 func (t *term) relay(ctx context.Context, fence *streams.Fence, manifests []*commit.Manifest) error {
-	number, part, err := nextEvent(ctx, fence)
+	number, begun, err := nextEvent(ctx, fence)
 	if err != nil {
 		return err
 	}
@@ -36,30 +36,28 @@ func (t *term) relay(ctx context.Context, fence *streams.Fence, manifests []*com
 		if m.Commit < number {
 			continue
 		}
-		events := m.Events()
-		for _, e := range events[min(part, len(events)):] {
+		for _, e := range m.Events(t.p.Committed().MaxData(), begun) {
 			_, err := fence.Append(ctx, streams.Message{Header: map[string][]string{"Content-Type": {"application/json"}}, Data: e.Encode()})
 			if err != nil {
 				return err
 			}
 		}
-		part = 0
 	}
 	return nil
 }
 
-// nextEvent returns the commit and the part that the subject lacks first.
-func nextEvent(ctx context.Context, fence *streams.Fence) (number int64, part int, err error) {
+// nextEvent returns the first commit that the subject lacks events of, and the last that it has of that one.
+func nextEvent(ctx context.Context, fence *streams.Fence) (number int64, begun *commit.Event, err error) {
 	m, err := fence.Sync(ctx)
 	if err != nil || m == nil {
-		return 0, 0, err
+		return 0, nil, err
 	}
 	last, err := commit.DecodeEvent(m.Data)
 	if err != nil {
-		return 0, 0, unreadable(fmt.Sprintf("%s, sequence %d", m.Subject, m.Seq), err)
+		return 0, nil, unreadable(fmt.Sprintf("%s, sequence %d", m.Subject, m.Seq), err)
 	}
 	if last.Part+1 < last.Parts {
-		return last.Commit, max(last.Part, 0) + 1, nil
+		return last.Commit, &last, nil
 	}
-	return last.Commit + 1, 0, nil
+	return last.Commit + 1, nil, nil
 }

@@ -62,7 +62,7 @@ func (r *run) write(ctx context.Context, job *streams.Job) error {
 	case late || err != nil:
 		a.discard(ctx)
 	default:
-		err = a.announce(ctx, commit.Announce(bundle, job.Seq, a.id, written))
+		err = a.announce(ctx, commit.Announce(bundle, job.Seq, a.id, commit.Fit(written, r.p.Results().MaxData())))
 	}
 	switch name := r.p.Spec.Name; {
 	case err != nil:

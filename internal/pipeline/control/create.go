@@ -54,6 +54,9 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.CheckAlone(ctx); err != nil {
+		return nil, err
+	}
 	if err := r.ensureShared(ctx, d.Spec.Replicas); err != nil {
 		return nil, err
 	}
@@ -144,17 +147,6 @@ func (p *Pipeline) finishCreate(ctx context.Context, prepare func(*Pipeline) err
 		return errors.Join(failure, err, p.Delete(ctx))
 	}
 	return errors.Join(failure, err)
-}
-
-func (r *Registry) createStream(ctx context.Context, config jetstream.StreamConfig) error {
-	doing := fmt.Sprintf("creating stream %s on %s", config.Name, strings.Join(config.Subjects, ", "))
-	return streams.Retry(ctx, doing, func(ctx context.Context) error {
-		_, err := r.js.CreateStream(ctx, config)
-		if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-			return nil
-		}
-		return err
-	})
 }
 
 // ensureShared makes the two shared streams, with at least as many replicas as

@@ -2,13 +2,14 @@ package control
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/gap"
 	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/source"
+	"github.com/millrace/millrace/internal/pipeline/spans"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 )
 
@@ -60,6 +61,8 @@ type Progress struct {
 type Worker struct {
 	ID     string `json:"id"`
 	Groups []int  `json:"groups"`
+	// Spans stand for Groups in a stored report that those would not fit.
+	Spans []spans.Span `json:"spans,omitempty"`
 	// Retrying names the groups that a handler's error holds up, a line each.
 	Retrying string `json:"retrying,omitempty"`
 }
@@ -84,6 +87,10 @@ func (r *reports) Progress(ctx context.Context, stage Stage) (Progress, error) {
 func decodeProgress(m *streams.Message) (progress Progress, err error) {
 	if m != nil {
 		err = decode(m, &progress, &progress.V, version)
+	}
+	for i := range progress.Workers {
+		w := &progress.Workers[i]
+		w.Groups, w.Spans = spans.Append(w.Groups, w.Spans, spec.MaxKeyGroups), nil
 	}
 	return progress, err
 }
@@ -112,7 +119,7 @@ func (r *reports) Report(ctx context.Context, stage Stage, next Progress) error 
 				next.Rejected = max(0, stored.Rejected+next.DeadLetters+next.Dropped-stored.DeadLetters-stored.Dropped)
 			}
 			var data []byte
-			if data, err = json.Marshal(next); err == nil {
+			if data, err = next.encode(r.log.MaxData()); err == nil {
 				_, err = fence.Append(ctx, streams.Message{Data: data})
 			}
 		}

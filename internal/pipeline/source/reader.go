@@ -154,7 +154,7 @@ func (s *Source) filters(groups []int) []string {
 			filters = append(filters, strings.TrimSuffix(pattern, "*")+strconv.Itoa(group))
 		}
 	}
-	return filters
+	return s.stream.Widen(filters)
 }
 
 // GroupOf returns the key group that a partitioned source's subject names.

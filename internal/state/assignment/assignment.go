@@ -9,15 +9,20 @@ package assignment
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/pipeline/spans"
 	"github.com/millrace/millrace/internal/versioned"
 	"github.com/millrace/millrace/partition"
 )
 
 // Version is the version of the stored assignment.
 const Version = 1
+
+// withSpans is its version where the members have Spans.
+const withSpans = 2
 
 // Member is one run of one worker.
 type Member struct {
@@ -28,6 +33,8 @@ type Member struct {
 	// Index is the worker's own with a fixed Parallelism, else its place in the assignment.
 	Index  int   `json:"index"`
 	Groups []int `json:"groups,omitempty"` // ascending
+	// Spans stand for Groups in a stored assignment that those would not fit.
+	Spans []spans.Span `json:"spans,omitempty"`
 }
 
 // Assignment gives each of a pipeline's workers its groups.
@@ -36,13 +43,29 @@ type Assignment struct {
 	Members []Member `json:"members"` // oldest first; all have one Parallelism
 }
 
+// Encode returns the stored form: the short one, if the other is larger than room.
+func (r Assignment) Encode(room int) ([]byte, error) {
+	data, err := json.Marshal(r)
+	if err != nil || len(data) <= room {
+		return data, err
+	}
+	r.V, r.Members = withSpans, slices.Clone(r.Members)
+	for i := range r.Members {
+		m := &r.Members[i]
+		m.Groups, m.Spans = nil, spans.Of(m.Groups)
+	}
+	return json.Marshal(r)
+}
+
 // Decode reads a stored assignment.
 func Decode(data []byte, keyGroups int) (r Assignment, err error) {
-	if err := versioned.Unmarshal(data, &r, &r.V, Version); err != nil {
+	if err := versioned.Unmarshal(data, &r, &r.V, withSpans); err != nil {
 		return Assignment{}, fmt.Errorf("reading the assignment: %w", err)
 	}
 	owned := make([]bool, keyGroups)
-	for _, m := range r.Members {
+	for i := range r.Members {
+		m := &r.Members[i]
+		m.Groups, m.Spans = spans.Append(m.Groups, m.Spans, keyGroups), nil
 		for _, g := range m.Groups {
 			if g < 0 || g >= keyGroups || owned[g] {
 				return Assignment{}, fmt.Errorf("it is an assignment in which group %d does not exist or has two owners", g)

@@ -79,6 +79,7 @@ func (w *worker) read(ctx context.Context, groups []int) reader {
 			what.Subjects = append(what.Subjects, shuffle.Group(group))
 		}
 	}
+	what.Subjects = shuffle.Widen(what.Subjects)
 	return shuffle.Read(ctx, what)
 }
 

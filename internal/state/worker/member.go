@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -178,7 +177,7 @@ func (m *member) agree(ctx context.Context) (assignment.Assignment, error) {
 		if next.Equal(last) {
 			return last, nil
 		}
-		data, err := json.Marshal(next)
+		data, err := next.Encode(meta.MaxData())
 		if err != nil {
 			return last, err
 		}

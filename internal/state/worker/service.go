@@ -82,7 +82,9 @@ func (s *Service) Check(sp *spec.Spec) error {
 	case c.KeyGroups != 0 && c.KeyGroups != sp.KeyGroups:
 		err = fmt.Errorf("it has %d key groups, fixed when it was created, but this worker was given --key-groups %d; leave the flag out", sp.KeyGroups, c.KeyGroups)
 	case c.Parallelism != 0:
-		err = partition.CheckWorker(c.Index, c.Parallelism, sp.KeyGroups)
+		if err = partition.CheckWorker(c.Index, c.Parallelism, sp.KeyGroups); err != nil {
+			err = fmt.Errorf("%w; serve it with `millrace keyed-worker --pipeline %s`", err, sp.Name)
+		}
 	}
 	if err != nil {
 		return &MismatchError{sp.Name, err}
