@@ -64,11 +64,11 @@ func (l *inputLog) sync(ctx context.Context) error {
 // append adds m unless the log is past it, and returns the records that it added.
 func (l *inputLog) append(ctx context.Context, m message) (int64, error) {
 	if l.file.live == nil {
-		return l.appendOnce(ctx, m)
+		return l.appendWhenRoom(ctx, m)
 	}
 	// A live input cannot be given again, so it waits for NATS however long that takes.
 	_, err := backoff.Retry(ctx, func() (int64, error) {
-		added, err := l.appendOnce(ctx, m)
+		added, err := l.appendWhenRoom(ctx, m)
 		if _, halts := control.HaltReason(err); halts || errors.Is(err, streams.ErrClosed) || err != nil && l.pipeline.State().Gone() {
 			return added, backoff.Permanent(err)
 		}

@@ -16,9 +16,10 @@ var (
 )
 
 // Full reports whether a write was refused because the account, the server or the stream has no room.
-func Full(err error) bool {
-	return code(err) == codeAccountFull || code(err) == codeServerFull || atMaxBytes(err)
-}
+func Full(err error) bool { return QuotaFull(err) || atMaxBytes(err) }
+
+// QuotaFull is Full, but not for a stream's own limit: room in any stream would help.
+func QuotaFull(err error) bool { return code(err) == codeAccountFull || code(err) == codeServerFull }
 
 func atMaxBytes(err error) bool {
 	return code(err) == codeStoreFailed && strings.Contains(err.Error(), "maximum bytes exceeded")

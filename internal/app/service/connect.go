@@ -22,6 +22,7 @@ import (
 
 	"github.com/millrace/millrace/internal/app/embedded"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/room"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
@@ -102,6 +103,9 @@ func (c *Connection) open(ctx context.Context, n NATS, name string) error {
 	_, err = js.AccountInfo(ctx)
 	if errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
 		return fmt.Errorf("NATS at %s: %w; start the server with --jetstream, or check --js-domain", c.conn.ConnectedAddr(), err)
+	}
+	if !n.Embedded() { // whose quota is the disk
+		js = room.With(js)
 	}
 	c.Registry, err = control.NewRegistry(js)
 	return err

@@ -104,8 +104,12 @@ func (p *Presence) setTrouble(pipeline *control.Pipeline, role string, err error
 }
 
 func (p *Presence) encode() []byte {
-	data, _ := json.Marshal(p.process) // strings and times of today
-	return data
+	for process := p.process; ; process.Troubles = process.Troubles[:len(process.Troubles)/2] {
+		data, _ := json.Marshal(process) // strings and times of today
+		if len(process.Troubles) == 0 || len(data) <= p.registry.Leases().MaxData() {
+			return data
+		}
+	}
 }
 
 // announce holds the process's lease until ctx ends. There is no stream for it

@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/room"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -66,6 +67,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	defer loops.Wait()
 	defer refuse(nil)
 	loops.Go(func() { s.Presence.announce(ctx, s.Registry) })
+	loops.Go(func() { room.Of(s.Registry.JetStream()).Keep(ctx) })
 
 	running, trial := map[string]*served{}, newTrial(s.Only, refuse)
 	retry, atStart := newBackoff(), true

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/room"
 	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
@@ -60,6 +61,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	if err := r.ensureShared(ctx, d.Spec.Replicas); err != nil {
 		return nil, err
 	}
+	room.Of(r.js).Lay(ctx)
 	fresh := State{
 		ID: strings.ToLower(rand.Text()[:12]), Spec: d.Spec, Revision: 1, Created: time.Now().UTC(),
 		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs, Named: d.Named,

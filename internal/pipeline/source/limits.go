@@ -86,8 +86,9 @@ type Gauge struct {
 	info   *jetstream.StreamInfo
 	limits limits
 	// oldest is when the first message after the sequence after was stored.
-	after  uint64
-	oldest time.Time
+	after    uint64
+	oldest   time.Time
+	probedAt time.Time
 }
 
 // Gauge returns a gauge that has not looked yet.
@@ -159,6 +160,9 @@ func (g *Gauge) Presses(ctx context.Context, through uint64) (bool, error) {
 	if err := g.source.checkSettings(g.info); err != nil {
 		return false, err
 	}
+	if g.source.spec.OwnsSource() {
+		return g.crowded(ctx, through), nil
+	}
 	h, err := g.Headroom(ctx, through)
 	return h != nil && (h.Used >= pressing || h.waited >= longestWait), err
 }
@@ -166,6 +170,9 @@ func (g *Gauge) Presses(ctx context.Context, through uint64) (bool, error) {
 // Pace shortens the pause before the next look, so that a burst cannot use the headroom up meanwhile.
 func (g *Gauge) Pace(pause time.Duration) time.Duration {
 	l := g.limits
+	if g.info != nil && g.source.spec.OwnsSource() {
+		l.bytes = g.info.Config.MaxBytes
+	}
 	for _, seconds := range []float64{float64(l.messages) / burstMessages, float64(l.bytes) / burstBytes, l.age.Seconds() / 2} {
 		if seconds > 0 && seconds*pressing < pause.Seconds() {
 			pause = time.Duration(seconds * pressing * float64(time.Second))

@@ -86,6 +86,13 @@ func (r *Reader) next(ctx context.Context) (batch streams.Batch, err error) {
 			return batch, err
 		}
 	}
+	if r.s.Tight() {
+		for i, size := 0, 0; i < n; i++ {
+			if size += len(r.pending.Messages[i].Data); size >= TightBytes {
+				n = i + 1
+			}
+		}
+	}
 	batch = r.take(n)
 	if i := slices.IndexFunc(batch.Gaps, func(g streams.Gap) bool { return !g.Inner }); i >= 0 && r.strict && !r.s.spec.AllowGaps {
 		return streams.Batch{}, r.s.gapError(batch.Gaps[i])

@@ -48,13 +48,14 @@ type Pipeline interface {
 type Source struct {
 	Origin
 
-	js       jetstream.JetStream
-	stream   *streams.Stream
-	spec     *spec.Spec
-	layout   layout.Layout
-	pipeline Pipeline
-	barrier  *uint64
-	trimmed  atomic.Uint64
+	js         jetstream.JetStream
+	stream     *streams.Stream
+	spec       *spec.Spec
+	layout     layout.Layout
+	pipeline   Pipeline
+	barrier    *uint64
+	trimmed    atomic.Uint64
+	manyInputs atomic.Bool // more than one has been published
 }
 
 // New returns the source of a pipeline.

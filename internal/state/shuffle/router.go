@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/watermark"
@@ -38,6 +39,8 @@ type router struct {
 	totals     checkpoint
 	size       int // of the round being filled
 	sinceSweep int // bytes
+	// tight says that NATS is short of room: rounds are small, and sweep often.
+	tight bool
 
 	projected []byte
 }
@@ -149,7 +152,7 @@ func (r *router) deadLetter(rec *record.Record, reason string) (err error) {
 // full reports whether the round should take no more. A round costs an append
 // for each group, so more groups get larger rounds.
 func (r *router) full() bool {
-	return r.size >= min(max(len(r.lanes)*shuffleEntry, leastShuffleRound), mostShuffleRound)
+	return r.tight && r.size >= source.TightBytes || r.size >= min(max(len(r.lanes)*shuffleEntry, leastShuffleRound), mostShuffleRound)
 }
 
 // cut ends the round at a source sequence. Now and then it sweeps: groups that
@@ -158,7 +161,8 @@ func (r *router) full() bool {
 func (r *router) cut(through uint64) round {
 	next := round{through: through, unkeyed: r.unkeyed, totals: r.checkpoint(), size: r.size}
 	r.sinceSweep += r.size
-	sweep := r.sinceSweep >= max(wire.ShuffleSweep, 8*messageOverhead*len(r.lanes))
+	sweep := r.sinceSweep >= max(wire.ShuffleSweep, 8*messageOverhead*len(r.lanes)) ||
+		r.tight && r.sinceSweep >= max(source.TightBytes, 2*messageOverhead*len(r.lanes))
 	if sweep {
 		r.sinceSweep = 0
 	}

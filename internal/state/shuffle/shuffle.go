@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/room"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -106,7 +108,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 			}
 		}
 		input := batches
-		if s.router.full() {
+		if s.router.tight = s.p.Source.Tight(); s.router.full() {
 			input = nil
 		}
 		select {
@@ -169,6 +171,9 @@ func (s *shuffler) cutRound() round {
 func (s *shuffler) startRound(ctx context.Context) {
 	r, done := s.cutRound(), make(chan error, 1)
 	s.writing = done
+	if r.size > 4*source.TightBytes && !s.router.tight {
+		ctx = room.Bulk(ctx)
+	}
 	go func() { done <- s.write(ctx, r) }()
 }
 

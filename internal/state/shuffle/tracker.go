@@ -41,8 +41,9 @@ type trackedGroup struct {
 
 type trackedWorker struct {
 	control.Worker
-	value []byte // of its lease
-	heard time.Time
+	member string // the same for all the pages of a report
+	value  []byte // of its lease
+	heard  time.Time
 }
 
 func newTracker(keyGroups int, skipShuffle bool, stored control.Progress) *tracker {
@@ -151,7 +152,7 @@ func (t *tracker) heard(lease string, value []byte, r wire.Report, now time.Time
 				t.groups[g.Group].GroupReport = g
 			}
 		}
-		t.workers[lease] = trackedWorker{worker, value, now}
+		t.workers[lease] = trackedWorker{worker, r.Member.ID, value, now}
 	})
 }
 
@@ -213,8 +214,14 @@ func (t *tracker) skipped(state control.State) int {
 
 func (t *tracker) liveWorkers(now time.Time) (live []control.Worker) {
 	maps.DeleteFunc(t.workers, func(_ string, w trackedWorker) bool { return now.Sub(w.heard) > streams.LeaseTTL })
-	for _, w := range t.workers {
-		live = append(live, w.Worker)
+	at := map[string]int{}
+	for _, lease := range slices.Sorted(maps.Keys(t.workers)) { // a worker's first page comes first
+		w := t.workers[lease]
+		if i, paged := at[w.member]; paged && w.member != "" {
+			live[i].Groups = slices.Compact(slices.Sorted(slices.Values(slices.Concat(live[i].Groups, w.Groups))))
+			continue
+		}
+		at[w.member], live = len(live), append(live, w.Worker)
 	}
 	slices.SortFunc(live, func(a, b control.Worker) int {
 		return cmp.Or(cmp.Compare(a.ID, b.ID), slices.Compare(a.Groups, b.Groups))

@@ -31,6 +31,7 @@ type member struct {
 	lease       *streams.Lease
 	assignments chan assignment.Assignment // holds the latest only
 	recheck     chan struct{}
+	pages       chan [][]byte // of its report, after the first; holds the latest only
 
 	mu    sync.Mutex
 	heard map[string]time.Time // when each other member of the assignment last renewed its lease
@@ -43,7 +44,7 @@ func join(ctx context.Context, p *control.Pipeline, self assignment.Member) (*me
 	if err != nil {
 		return nil, fmt.Errorf("joining the keyed workers: %w", err)
 	}
-	return &member{p: p, self: self, lease: lease, assignments: make(chan assignment.Assignment, 1), recheck: make(chan struct{}, 1)}, nil
+	return &member{p: p, self: self, lease: lease, assignments: make(chan assignment.Assignment, 1), recheck: make(chan struct{}, 1), pages: make(chan [][]byte, 1)}, nil
 }
 
 func (m *member) run(ctx context.Context) error {
@@ -124,7 +125,7 @@ func (m *member) firstExpiry(latest time.Time) time.Time {
 }
 
 func (m *member) hear(lease string, value []byte) {
-	if lease == wire.WorkerLease(m.p, m.self.ID) {
+	if lease == wire.WorkerLease(m.p, m.self.ID) || isPage(lease) {
 		return
 	}
 	m.mu.Lock()
@@ -206,7 +207,10 @@ func (m *member) live(ctx context.Context) ([]assignment.Member, error) {
 		return nil, err
 	}
 	var live []assignment.Member
-	for _, value := range leases {
+	for lease, value := range leases {
+		if isPage(lease) {
+			continue
+		}
 		report, err := wire.DecodeReport(value)
 		if err != nil {
 			return nil, err

@@ -184,7 +184,7 @@ func (w *worker) report() {
 		r.Groups[i], keys = g.report, keys+g.report.Keys
 	}
 	r.Waiting = describeStuck(w.owned)
-	w.member.lease.Set(r.Encode())
+	w.member.announce(r)
 	w.meter.owns(len(w.owned), keys)
 	w.unreported = false
 }

@@ -133,6 +133,7 @@ func (s *Service) run(ctx context.Context, p *control.Pipeline) error {
 
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return m.run(ctx) })
+	tasks.Go(func() error { return m.keepPages(ctx) })
 	tasks.Go(func() error { return awaitDone(ctx, p) })
 	tasks.Go(func() error { return newWorker(p, e, m, s.metrics.of(p.Spec.Name)).run(ctx) })
 	return tasks.Wait()

@@ -24,14 +24,14 @@ import (
 type rig struct {
 	proctest.Shell
 	t    *testing.T
-	nats *natstest.NATS
+	leaf *natstest.NATS // a second server, if any
 	js   jetstream.JetStream
 }
 
 func newRig(t *testing.T, configure ...func(*server.Options)) *rig {
 	t.Parallel()
 	n := natstest.Start(t, configure...)
-	return &rig{proctest.NewShell(t, "NATS_URL="+n.URL(), "MILLRACE_NO_SYNC=true"), t, n, n.JetStream()}
+	return &rig{proctest.NewShell(t, "NATS_URL="+n.URL(), "MILLRACE_NO_SYNC=true"), t, nil, n.JetStream()}
 }
 
 // account configures the limits of the one account that every client is in.

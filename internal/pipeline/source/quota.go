@@ -1,0 +1,45 @@
+package source
+
+import (
+	"context"
+	"time"
+
+	"github.com/millrace/millrace/internal/pipeline/room"
+)
+
+const (
+	// TightBytes is about the size of a step that the reserve has room for.
+	TightBytes = 256 << 10
+	// probeAfter is how long the own stream stands still before the quota is suspected,
+	// and the time between two probes of it.
+	probeAfter = 2 * time.Second
+)
+
+// Tight reports whether JetStream's quota has lately been full. Then a reader's
+// batches are small, and so should a stage's steps be.
+func (s *Source) Tight() bool { return room.Of(s.js).Tight() }
+
+// crowded reports whether the own stream's messages after a sequence take room
+// that publishers lack, or soon will.
+func (g *Gauge) crowded(ctx context.Context, through uint64) bool {
+	state := g.info.State
+	if state.LastSeq <= through {
+		return false
+	}
+	// The markers of old inputs make the mean too small, so it counts only while messages come.
+	waiting := state.Bytes / max(state.Msgs, 1) * min(state.LastSeq-through, state.Msgs)
+	still := g.info.TimeStamp.Sub(state.LastTime) >= probeAfter
+	if still {
+		waiting = state.Bytes
+	}
+	switch most := g.info.Config.MaxBytes; {
+	case most > 0 && float64(waiting) >= pressing*float64(most):
+		return true
+	case waiting < TightBytes:
+		return false
+	case still && time.Since(g.probedAt) >= probeAfter:
+		g.probedAt = time.Now()
+		return room.Of(g.source.js).Probe(ctx)
+	}
+	return g.source.Tight()
+}
