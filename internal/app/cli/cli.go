@@ -101,7 +101,7 @@ func (a *app) execute(root *cobra.Command) int {
 		if err := errors.Join(readEnvironment(cmd.Flags(), &a.nats), cmd.ValidateRequiredFlags(), a.host.Check()); err != nil {
 			return err
 		}
-		log, err := logs.logger(a.stderr)
+		log, err := logs.logger(a.stderr, a.located)
 		cmd.SetContext(log.WithContext(cmd.Context()))
 		a.host.Targets.NoSync, a.started = a.nats.NoSync, err == nil
 		if err != nil {

@@ -62,7 +62,8 @@ func addLogFlags(flags *pflag.FlagSet) *logFlags {
 	return l
 }
 
-func (l *logFlags) logger(c *console) (zerolog.Logger, error) {
+// logger returns the process's log. In the form for people, each message goes through reword.
+func (l *logFlags) logger(c *console, reword func(string) string) (zerolog.Logger, error) {
 	level, err := zerolog.ParseLevel(l.level)
 	if err != nil {
 		return zerolog.Nop(), fmt.Errorf("--log-level %q: choose one of debug, info, warn, error", l.level)
@@ -73,7 +74,12 @@ func (l *logFlags) logger(c *console) (zerolog.Logger, error) {
 		return log, nil
 	case "text":
 		plain := !c.terminal || os.Getenv("NO_COLOR") != ""
-		return log.Output(zerolog.ConsoleWriter{Out: c, NoColor: plain, TimeFormat: time.TimeOnly}), nil
+		return log.Output(zerolog.ConsoleWriter{Out: c, NoColor: plain, TimeFormat: time.TimeOnly, FormatPrepare: func(fields map[string]any) error {
+			if message, ok := fields[zerolog.MessageFieldName].(string); ok {
+				fields[zerolog.MessageFieldName] = reword(message)
+			}
+			return nil
+		}}), nil
 	}
 	return log, fmt.Errorf("--log-format %q: choose text or json", l.format)
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
 // quotedCommand finds a command in a message: its name, and then its arguments.
@@ -15,7 +17,7 @@ var quotedCommand = regexp.MustCompile("`millrace ([a-z-]+)([^`\n]*)`")
 func (a *app) where() (flags string) {
 	switch n := a.nats; {
 	case n.Embedded() && n.DataDir != defaultDataDir:
-		flags = " --data-dir " + n.DataDir
+		flags = " --data-dir " + spec.Quote(n.DataDir)
 	case strings.Contains(n.Server, "@") && n.Server != os.Getenv("NATS_URL"):
 		flags = " --server URL" // it holds credentials
 	case n.Server != "" && n.Server != os.Getenv("NATS_URL"):
