@@ -136,6 +136,9 @@ func (in *Inputs) describe(f *file) {
 	} else if len(titles) > 0 {
 		in.note("%s: the header is line %d; left out above it: %.200q", f.name, f.info.HeaderLine, strings.Join(titles, "\n"))
 	}
+	if f.info.Units > 0 {
+		in.note("%s: line %d looks like units, and is a record all the same", f.name, f.info.Units)
+	}
 	if f.guessed1252(f.info) {
 		in.note("%s %s", f.name, note1252)
 	}

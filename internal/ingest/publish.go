@@ -158,6 +158,9 @@ func (p *publisher) produce(ctx context.Context, from position, send func(messag
 		if err == nil {
 			packs.end()
 		}
+		if line := r.Info().Total; line > 0 && err == nil {
+			zerolog.Ctx(ctx).Warn().Msgf("%s: its last row, on line %d, looks like a total, and is a record all the same", f.name, line)
+		}
 		if f.guessed1252(r.Info()) && !f.guessed1252(f.info) {
 			zerolog.Ctx(ctx).Warn().Msg(f.name + " " + note1252)
 		}

@@ -236,5 +236,10 @@ func (p *TimeParser) parseNamed(text string) (time.Time, error) {
 	if c := at(b, first); first >= 1 && first <= 2 && (c == '/' || c == '.' || c == '-') && at(b, second) == c {
 		return time.Time{}, fmt.Errorf("may have the day or the month first; say which with --time-format, such as %%d%[1]c%%m%[1]c%%Y or %%m%[1]c%%d%[1]c%%Y", c)
 	}
+	for _, form := range [...][2]string{{"2 Jan 2006", "%d %b %Y"}, {"2 January 2006", "%d %B %Y"}, {"2-Jan-2006", "%d-%b-%Y"}, {"Jan 2, 2006", "%b %d, %Y"}, {"January 2, 2006", "%B %d, %Y"}} {
+		if _, err := time.Parse(form[0], text); err == nil {
+			return time.Time{}, fmt.Errorf("needs --time-format '%s'", form[1])
+		}
+	}
 	return time.Time{}, errors.New("is not a time in a known form; give its form with --time-format")
 }

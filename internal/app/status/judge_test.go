@@ -182,6 +182,14 @@ No service is running.
 	}
 }
 
+func TestUnfilledColumnsAreShown(t *testing.T) {
+	s := newScene()
+	s.state.Spec.Columns, s.state.Filled = "id:int,Country", []string{"_extra", "id"}
+	if text := s.text(t); !strings.Contains(text, "no record has had a value for Country;") {
+		t.Error(text)
+	}
+}
+
 func TestUsersTextCannotDriveTheTerminal(t *testing.T) {
 	const hostile, shown = "é \x1b[2J\r\n\u202e\u009b\xff", `é \x1b[2J\r\n\u202e\u009b\xff`
 	s := newScene()

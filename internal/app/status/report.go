@@ -168,6 +168,8 @@ type Files struct {
 	Files         int64     `json:"files"`
 	Bytes         int64     `json:"bytes"`
 	Watermark     time.Time `json:"watermark,omitzero"`
+	// Unfilled are the columns of --columns that are null in every row so far.
+	Unfilled []string `json:"unfilled,omitempty"`
 	// StoreWait is the greatest share of a service's last seconds that went in waiting for the store. Below a half it is 0.
 	StoreWait float64 `json:"store_wait,omitempty"`
 }

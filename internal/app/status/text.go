@@ -108,6 +108,9 @@ func (p *page) stage(s Stage) {
 	}
 	if f := s.Files; f != nil {
 		p.field("committed", "%s (%s) in %s, to %s", count(f.Files, "file"), humanize.IBytes(uint64(f.Bytes)), count(f.Commits, "commit"), f.To)
+		if len(f.Unfilled) > 0 {
+			p.field("unfilled", "no record has had a value for %.200s; check the names in --columns", join(f.Unfilled))
+		}
 	}
 	if t := s.watermark(); !t.IsZero() && s.Health != Done {
 		p.field("watermark", "%s (%s ago)", t.UTC().Format(time.RFC3339), span(p.now.Sub(t)))

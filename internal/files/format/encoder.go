@@ -16,6 +16,7 @@ type Encoder struct {
 	slots   []slot
 	members map[string]*slot // the top-level fields that have a column
 
+	rows      bool // there have been some
 	rowValues int  // in the lists and maps of the current row
 	partial   bool // the current column has no place for a member of its value
 
@@ -29,6 +30,7 @@ type slot struct {
 	eventTime bool   // --time-format describes it
 	flat      bool   // only a top-level field can fill it
 	partial   bool   // it holds only a part of its field in the current row
+	filled    bool   // some record has had a value for it
 	source    int    // in a struct, the place of its value
 
 	below   []slot
@@ -92,6 +94,7 @@ func (e *Encoder) Append(dst []byte) ([]byte, error) {
 	e.rowValues = 0
 	for i := range e.slots {
 		s, v := &e.slots[i], e.scanner.Value(i)
+		s.filled = s.filled || !v.Absent()
 		var err error
 		if e.partial = false; csv {
 			row, err = e.appendCSV(row, s, v)
@@ -106,6 +109,7 @@ func (e *Encoder) Append(dst []byte) ([]byte, error) {
 			covered += len(s.style) + len(`"":,`) + len(v.Raw)
 		}
 	}
+	e.rows = true
 	switch extra := e.extraFields(covered); {
 	case csv && extra == nil:
 		return append(row, '\n'), nil
@@ -116,6 +120,20 @@ func (e *Encoder) Append(dst []byte) ([]byte, error) {
 	default:
 		return columnar.AppendCell(row, extra), nil
 	}
+}
+
+// Filled returns the columns for which a record has had a value. ExtraColumn is
+// among them from the first row on, and before that there are none.
+func (e *Encoder) Filled() (names []string) {
+	if !e.rows {
+		return nil
+	}
+	for i := range e.slots {
+		if e.slots[i].filled {
+			names = append(names, e.slots[i].Name)
+		}
+	}
+	return append(names, ExtraColumn)
 }
 
 // extraFields returns the members that no column holds whole as an object, or nil.

@@ -114,7 +114,7 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 	if err := a.store.Hold(ctx, a.buffer, func(ctx context.Context, keep func(int64)) error { return a.sort(ctx, s, keep) }); err != nil {
 		return nil, err
 	}
-	return s.results(), nil
+	return s.results(), a.p.NoteFilled(ctx, s.encoder.Filled())
 }
 
 // sort has a buffer's worth of memory. It keeps only what the last files need, so the

@@ -161,6 +161,20 @@ func TestColumnsComeFromTheFirstReadableRecords(t *testing.T) {
 	}
 }
 
+func TestAColumnIsUnfilledUntilARecordFillsIt(t *testing.T) {
+	r := newRig(t, spec.Spec{Files: spec.Files{Format: "csv", Columns: "a,b,Country,nil", BundleSize: 1}})
+	if got := r.p.State().Unfilled(); got != nil {
+		t.Errorf("before any record: %q", got)
+	}
+	r.publish(1, `{"a":1,"country":"FR","nil":null}`, `{"b":2}`)
+	r.start()
+	r.finish()
+	state, err := r.p.Refresh(t.Context())
+	if got := state.Unfilled(); err != nil || !cmp.Equal(got, []string{"Country", "nil"}) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestMisfitOfAnInferredColumnNamesTheRemedy(t *testing.T) {
 	r := newRig(t, spec.Spec{Files: spec.Files{Format: "parquet", BundleSize: 1}})
 	r.publish(1, `{"amount":12}`, `{"amount":12.5}`)

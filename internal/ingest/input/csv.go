@@ -20,6 +20,7 @@ type csvParser struct {
 	named    int      // columns after these have no name, and are left out when empty
 	padded   bool
 	comments bool // the file starts with some
+	total    int  // the last row's line, if that is labelled as a total
 	started  bool // a row has been read
 	out      []byte
 }
@@ -54,6 +55,7 @@ func newCSVParser(in *window, chars *charset, t *table, info *Info) (*csvParser,
 	if t.delimiter != '\n' {
 		info.Delimiter = t.delimiter
 	}
+	info.Units = t.unitsLine()
 	in.take(t.start)
 	return p, nil
 }
@@ -147,14 +149,17 @@ func (p *csvParser) row() (Record, error) {
 			continue
 		}
 		rec.Rejected, p.started = p.notData(rec.Data), true
+		if p.total = 0; isTotal(p.rows.cells[0]) && rec.Rejected == "" {
+			p.total = rec.Line
+		}
 		return rec, nil
 	}
 }
 
-// What the clients of databases print around a result.
+// What the clients of databases, and people, put around a table.
 var (
 	ruleLine = regexp.MustCompile(`^-{3,}([-+|,;\t ]*--)?$`)
-	rowCount = regexp.MustCompile(`^\(\d+ rows?( affected)?\)$`)
+	footer   = regexp.MustCompile(`^(\(\d+ rows?( affected)?\)|\x60{3})$`)
 )
 
 // notData says why the last row, which stood on that line, is no record. It is empty for one that is.
@@ -164,8 +169,8 @@ func (p *csvParser) notData(line []byte) string {
 		return "row repeats the header"
 	case p.comments && isComment(row{raw: line, cells: cells}, p.named):
 		return "row is a comment"
-	case !p.started && p.header != nil && ruleLine.Match(line), len(cells) == 1 && rowCount.Match(line):
-		return "row is a rule under the header, or a count of the rows"
+	case !p.started && p.header != nil && ruleLine.Match(line), len(cells) == 1 && footer.Match(line):
+		return "row is a rule under the header, a count of the rows or a Markdown fence"
 	}
 	return ""
 }

@@ -70,12 +70,25 @@ func TestCSV(t *testing.T) {
 			want: list("3 "+ab, "4! #Version: 1.0", `5 {"a":"#f00","b":"2"}`)},
 		{name: "a short row that is no comment", text: "a,b\n1,2\n#1\n", want: list("2 "+ab, `3 {"a":"#1","b":null}`)},
 		{name: "a database's rule and count", text: "a,b\n---,--\n1,2\n\n(1 rows affected)\n", want: list("2! ---,--", "3 "+ab, "5! (1 rows affected)")},
+		{name: "spaces, but none before a quote", text: "a, b\n1, 2\n1,\"2\"\n", want: list("2 "+ab, "3 "+ab)},
+		{name: "fenced", text: "```csv\na,b\n1,2\n```\n", want: list("3 "+ab, "4! ```")},
 		{name: "too many columns", text: strings.Repeat("a,", 20000) + "\n", refusal: "limit"},
 	}
 	for i := range examples {
 		examples[i].file = "a.CSV"
 	}
 	runExamples(t, examples)
+}
+
+func TestRowsOfUnitsAndTotalsAreNamed(t *testing.T) {
+	for text, want := range map[string][2]int{
+		"name,weight\n,kg\na,1\nb,2\nTOTAL:,3\n\n": {2, 5},
+		"name,weight\nTotal,n/a\na,1\nb,2\n":       {0, 0},
+	} {
+		if _, info, err := read(strings.NewReader(text), "a.csv", input.Options{}); err != nil || [2]int{info.Units, info.Total} != want {
+			t.Errorf("%q: got lines %d and %d, %v; want %v", text, info.Units, info.Total, err, want)
+		}
+	}
 }
 
 func TestWhatEncodingCSVWritesIsReadBack(t *testing.T) {

@@ -79,6 +79,28 @@ func isComment(r row, width int) bool {
 	return bytes.HasPrefix(r.raw, []byte("#")) && len(r.cells) != width
 }
 
+// isTotal knows the label of a row that adds the others up.
+func isTotal(cell []byte) bool {
+	cell = bytes.TrimSuffix(cell, []byte(":"))
+	return slices.ContainsFunc([]string{"total", "totals", "grand total", "sum"}, func(label string) bool {
+		return len(cell) == len(label) && bytes.EqualFold(cell, []byte(label))
+	})
+}
+
+// unitsLine returns the line of a first row that, unlike all below it, has no value
+// in it, and that has words only above values. It is 0 if there is none.
+func (t *table) unitsLine() int {
+	if len(t.data) < 3 || t.data[0].cells == nil || slices.ContainsFunc(t.data[1:], func(r row) bool { return allNames(r.cells) }) {
+		return 0
+	}
+	for i, cell := range t.data[0].cells {
+		if isValue(cell) || !blank(cell) && !holdsValues(t.data[1:], i) {
+			return 0
+		}
+	}
+	return t.data[0].line
+}
+
 // usualFill is the median number of cells that are not blank.
 func usualFill(rows []row) int {
 	fills := make([]int, len(rows))

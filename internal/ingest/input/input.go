@@ -47,6 +47,8 @@ type Info struct {
 	HeaderLine  int      // CSV; 0 when the file has no header
 	Guessed     bool     // CSV by its content alone
 	Titles      []string // CSV; the rows above the header that are not blank
+	Units       int      // CSV; the line of a first row that looks like units, or 0
+	Total       int      // CSV; that of the row last read if it looks like a total, or 0
 }
 
 // Reader reads the records of one input.
@@ -105,6 +107,9 @@ func (r *Reader) start(name string, opt Options) error {
 // ASCII can change as more of it is read.
 func (r *Reader) Info() Info {
 	r.info.Encoding = r.chars.name
+	if p, ok := r.parser.(*csvParser); ok {
+		r.info.Total = p.total
+	}
 	return r.info
 }
 

@@ -227,7 +227,9 @@ func (t *table) setHeader(rows []row, at int) {
 		}
 	}
 	t.padded = len(t.header) > 1 && !slices.ContainsFunc(rows[at:], func(r row) bool {
-		return len(r.cells) > 1 && !bytes.Contains(r.raw, []byte{t.delimiter, ' ', '"'}) &&
+		// Below a padded header, a quoted cell needs no space before it.
+		quoted := bytes.Contains(r.raw, []byte{t.delimiter, ' ', '"'}) || r.line > header.line && bytes.Contains(r.raw, []byte{t.delimiter, '"'})
+		return len(r.cells) > 1 && !quoted &&
 			slices.ContainsFunc(r.cells[1:], func(cell []byte) bool { return len(cell) > 0 && cell[0] != ' ' })
 	})
 }

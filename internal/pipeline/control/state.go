@@ -69,6 +69,8 @@ type State struct {
 	// Columns are the spec's or, if it has none, those that were inferred.
 	Columns string   `json:"columns,omitempty"`
 	Schemas *Schemas `json:"schemas,omitempty"`
+	// Filled are the columns of the spec that have had a value.
+	Filled []string `json:"filled,omitempty"`
 	// Expired is the sequence up to which outputs may have been removed.
 	Expired uint64 `json:"expired,omitempty"`
 	// Inputs is the fingerprint of the files with which run made the pipeline.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -45,12 +46,22 @@ func ReadYAML(data []byte, flags *pflag.FlagSet) error {
 	return nil
 }
 
+// pasted matches where text from a web page differs from YAML: a Markdown fence,
+// and the start of a line up to its value, which may have no-break spaces.
+var pasted = regexp.MustCompile(`(?m)^\x60{3}\w*$|^[ \x{a0}]*(-|[\w-]+:)?[ \x{a0}]*`)
+
 // parseYAML returns the one mapping that the file holds.
 func parseYAML(data []byte) (*yaml.Node, error) {
 	text, err := input.DecodeText(data)
 	if err != nil {
 		return nil, err
 	}
+	text = pasted.ReplaceAllFunc(text, func(start []byte) []byte {
+		if bytes.HasPrefix(start, []byte("```")) {
+			return nil
+		}
+		return bytes.ReplaceAll(start, []byte("\u00a0"), []byte(" "))
+	})
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node

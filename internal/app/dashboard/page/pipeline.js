@@ -53,6 +53,7 @@ export function stage(view, s) {
       files && [
         fact("Target", h("code", files.to)),
         fact("Committed", `${count(files.files, "file")}, `, size(files.bytes), `, in ${count(files.commits, "commit")}`),
+        fact("Unfilled", files.unfilled && `no record has had a value for ${files.unfilled.join(", ")}`),
         fact("Watermark", s.health !== "done" && files.watermark && `${stamp(files.watermark)} UTC, ${age(view, files.watermark)} ago`),
       ],
       keyed && [
