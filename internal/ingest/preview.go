@@ -36,16 +36,20 @@ type InputPreview struct {
 	HeaderLine  int               `json:"header_line,omitempty"`
 	Columns     []string          `json:"columns,omitempty"`
 	Numbers     map[string]string `json:"numbers,omitempty"` // each field's style
-	Records     []RecordPreview   `json:"records"`
+	// First and Last are the sequences that would be read of a stream, as far as they are known.
+	First   uint64          `json:"first,omitempty"`
+	Last    *uint64         `json:"last,omitempty"`
+	Records []RecordPreview `json:"records"`
 }
 
 // RecordPreview is where one record would go.
 type RecordPreview struct {
-	Line    int               `json:"line"`
-	Key     *string           `json:"key,omitempty"`
-	Group   *int              `json:"group,omitempty"`
-	Time    *time.Time        `json:"time,omitempty"`
-	Numbers map[string]string `json:"numbers,omitempty"`
+	Line     int               `json:"line"`
+	Sequence uint64            `json:"sequence,omitempty"` // of a stream's message
+	Key      *string           `json:"key,omitempty"`
+	Group    *int              `json:"group,omitempty"`
+	Time     *time.Time        `json:"time,omitempty"`
+	Numbers  map[string]string `json:"numbers,omitempty"`
 	// Path is that of the first file of the record's destination and window.
 	Path string `json:"path,omitempty"`
 	// DeadLetter is why a stage would not take the record.

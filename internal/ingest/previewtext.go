@@ -44,6 +44,16 @@ func (in InputPreview) summary() string {
 	if in.Format == "" {
 		return "nothing has come yet"
 	}
+	if in.Format == streamFormat {
+		text := fmt.Sprint("a stream, read from sequence ", in.First)
+		if in.Last != nil {
+			text += fmt.Sprint(" to ", *in.Last)
+		}
+		if len(in.Records) == 0 {
+			text += ", where it holds no record yet"
+		}
+		return text
+	}
 	parts := []string{in.Format, in.Encoding}
 	if in.Compression != "" {
 		parts = append(parts, in.Compression)
@@ -63,6 +73,9 @@ func writeTable(out *bytes.Buffer, records []RecordPreview) {
 		return
 	}
 	rows := [][]string{{"LINE", "KEY", "GROUP", "TIME", "NUMBERS", "PATH", "RECORD"}}
+	if records[0].Sequence > 0 {
+		rows[0][0] = "SEQUENCE"
+	}
 	for _, r := range records {
 		rows = append(rows, r.cells())
 	}
@@ -94,7 +107,7 @@ func (r RecordPreview) cells() []string {
 	if r.DeadLetter != "" {
 		last = "dead letter: " + r.DeadLetter
 	}
-	return []string{strconv.Itoa(r.Line), key, group, at, strings.Join(numbers, " "), r.Path, last}
+	return []string{strconv.FormatUint(cmp.Or(r.Sequence, uint64(r.Line)), 10), key, group, at, strings.Join(numbers, " "), r.Path, last}
 }
 
 func clip(text string) string {

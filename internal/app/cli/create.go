@@ -72,6 +72,8 @@ func describeSource(p *control.Pipeline) string {
 		return "It takes FileResults on " + p.Results().Subject("TOKEN") + "."
 	case s.From != "":
 		return "It reads the outputs of " + s.From + "."
+	case p.Source.Stop != nil:
+		return fmt.Sprintf("It reads stream %s from sequence %d to %d.", s.Stream, p.Source.First, *p.Source.Stop)
 	case s.Stream != "":
 		return fmt.Sprintf("It reads stream %s from sequence %d.", s.Stream, p.Source.First)
 	case s.SkipShuffle:

@@ -150,13 +150,17 @@ func (s *specFlags) read(args ...string) error {
 	if len(args) > 0 {
 		s.spec.Name = args[0]
 	}
-	if s.spec.To != "" {
-		// Services have other working directories.
-		location, err := target.Parse(s.spec.To)
+	return locate(&s.spec)
+}
+
+// locate makes a spec's target absolute, since services have other working directories.
+func locate(s *spec.Spec) error {
+	if s.To != "" {
+		location, err := target.Parse(s.To)
 		if err != nil {
 			return usage(err)
 		}
-		s.spec.To = location.String()
+		s.To = location.String()
 	}
 	return nil
 }

@@ -66,8 +66,8 @@ func (r *running) run(ctx context.Context, paths []string) (err error) {
 	if err := job.Check(r.host, paths); err != nil {
 		return err
 	}
-	if r.dryRun && len(paths) == 0 {
-		return spec.Errorf("--dry-run needs an INPUT; save a few of the stream's messages to a file")
+	if r.dryRun && len(paths) == 0 && job.Spec.Stream+job.Spec.From == "" {
+		return spec.Errorf("--dry-run needs an INPUT, --stream or --from")
 	}
 	if len(paths) > 0 {
 		if job.Inputs, err = r.openInputs(ctx, paths, r.reading, job.Spec.To); err != nil {
@@ -124,12 +124,30 @@ func (r *running) run(ctx context.Context, paths []string) (err error) {
 	return summary.Err()
 }
 
-func (r *running) preview(ctx context.Context) error {
-	preview, err := r.job.Inputs.Preview(ctx, r.job.Spec)
+func (r *running) preview(ctx context.Context) (err error) {
+	var preview *ingest.Preview
+	if r.job.Inputs != nil {
+		preview, err = r.job.Inputs.Preview(ctx, r.job.Spec)
+	} else {
+		preview, err = r.previewSource(ctx)
+	}
 	if err != nil {
 		return err
 	}
 	return printResult(r.app, preview, func(w io.Writer) { _ = preview.WriteText(w) })
+}
+
+func (r *running) previewSource(ctx context.Context) (*ingest.Preview, error) {
+	conn, err := r.connectExisting(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	origin, err := conn.InspectSource(ctx, r.job.Spec)
+	if err != nil {
+		return nil, err
+	}
+	return ingest.PreviewStream(ctx, conn.Registry.JetStream(), origin, r.job.Spec)
 }
 
 // work shows the job's progress, and serves its health and metrics, until it is done.

@@ -56,7 +56,12 @@ treated the old way. No service needs to be running. With or without flags, upda
 }
 
 func printChange(w io.Writer, c run.Change) {
-	shown := func(value string) string { return cmp.Or(value, "not set") }
+	shown := func(value string, unset bool) string {
+		if unset {
+			return "not set"
+		}
+		return value
+	}
 	if c.DryRun {
 		if len(c.Settings) == 0 {
 			fmt.Fprintf(w, "No setting of pipeline %s would change.\n", c.Pipeline)
@@ -66,7 +71,7 @@ func printChange(w io.Writer, c run.Change) {
 			fmt.Fprintf(w, "Pipeline %s would change at once.\n", c.Pipeline)
 		}
 		for _, d := range c.Settings {
-			fmt.Fprintf(w, "--%s is %s, and would be %s.\n", d.Name, shown(d.Was), shown(d.Now))
+			fmt.Fprintf(w, "--%s is %s, and would be %s.\n", d.Name, shown(d.Was, d.Added), shown(d.Now, d.Removed))
 		}
 		if c.Halt {
 			fmt.Fprintln(w, "Its halt would be cleared.")
@@ -75,7 +80,7 @@ func printChange(w io.Writer, c run.Change) {
 	}
 	fmt.Fprintf(w, "Pipeline %s is at revision %d.\n", c.Pipeline, c.Revision)
 	for _, d := range c.Settings {
-		fmt.Fprintf(w, "--%s was %s, and is %s.\n", d.Name, shown(d.Was), shown(d.Now))
+		fmt.Fprintf(w, "--%s was %s, and is %s.\n", d.Name, shown(d.Was, d.Added), shown(d.Now, d.Removed))
 	}
 	if c.First > 0 {
 		fmt.Fprintf(w, "The revision holds from source sequence %d.\n", c.First)

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/files/format"
@@ -59,7 +60,7 @@ func (j *Job) Check(host Host, paths []string) error {
 		return err
 	case len(paths) > 0 && !s.OwnsSource():
 		return spec.Errorf("a pipeline has one source: give INPUT files, or --stream, --from or --external")
-	case j.Follow && s.HasFiles() && !s.Windowed():
+	case j.Follow && s.HasFiles() && !s.Windowed() && s.Stop == "":
 		return spec.Errorf("--follow would never commit a file, since an unwindowed write is final only at its end; add --window, such as --window 1m")
 	case s.Handler != "" && !slices.Contains(host.handlerNames(), s.Handler):
 		return spec.Errorf("--handler %s: this program has the handlers %v; build your own with millrace.Main", s.Handler, host.handlerNames())
@@ -122,7 +123,10 @@ func (j *Job) feed(ctx context.Context, p *control.Pipeline, published func(inge
 			return err
 		}
 	}
-	if j.Follow || p.Spec.External {
+	if _, known := p.StopsAt(); p.Spec.Stop != "" && !known && p.Spec.Batch {
+		zerolog.Ctx(ctx).Info().Msgf("the source has not yet come to --stop %s; the run goes on until it has", p.Spec.Stop)
+	}
+	if j.Follow || p.Spec.External || p.Spec.Stop != "" && p.Spec.Batch {
 		return nil
 	}
 	return p.End(ctx, 0)

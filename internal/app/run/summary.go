@@ -87,7 +87,9 @@ func (j *Job) Finish(ctx context.Context, p *control.Pipeline) (s Summary, err e
 			return s, err
 		}
 	}
-	j.findUnread(ctx, p, &s)
+	if j.Spec.Stop == "" {
+		j.findUnread(ctx, p, &s)
+	}
 	return s, nil
 }
 

@@ -29,6 +29,13 @@ func Wait(ctx context.Context, p *control.Pipeline) error {
 	if err != nil {
 		return err
 	}
+	if p.Spec.Stop != "" {
+		if _, stopped, err := p.Source.Stopped(ctx); err != nil {
+			return err
+		} else if stopped {
+			return await(ctx, p, untilDone)
+		}
+	}
 	if last < p.Source.First {
 		last = 0 // it holds nothing to read
 	}

@@ -51,8 +51,12 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	if err := d.Spec.Normalize(); err != nil {
 		return nil, err
 	}
-	origin, err := r.inspectSource(ctx, d.Spec)
+	origin, err := r.InspectSource(ctx, d.Spec)
 	if err != nil {
+		// The stream may have moved past the bounds of a pipeline that exists already.
+		if p, missing := r.Get(ctx, d.Spec.Name); missing == nil && d.Spec.Start+d.Spec.Stop != "" && len(spec.Diff(p.State().Latest(), d.Spec)) == 0 {
+			return p, nil
+		}
 		return nil, err
 	}
 	if err := r.CheckAlone(ctx); err != nil {
@@ -187,8 +191,8 @@ func (r *Registry) updateStream(ctx context.Context, config jetstream.StreamConf
 	})
 }
 
-// inspectSource finds and checks a source that is not the pipeline's own.
-func (r *Registry) inspectSource(ctx context.Context, s spec.Spec) (source.Origin, error) {
+// InspectSource finds and checks a source that is not the pipeline's own.
+func (r *Registry) InspectSource(ctx context.Context, s spec.Spec) (source.Origin, error) {
 	name, expired := s.Stream, uint64(0)
 	if s.From != "" {
 		upstream, err := r.Get(ctx, s.From)

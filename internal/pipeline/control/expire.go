@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 )
 
 // Expire removes the stage's outputs or committed events that are older than
@@ -14,7 +14,11 @@ func (p *Pipeline) Expire(ctx context.Context, stage Stage) error {
 	if stage == Keyed {
 		channel, filter = p.Out(), p.Out().Subject("*")
 	}
-	expired, err := lastBefore(ctx, channel, time.Now().Add(-p.Spec.OutputRetention))
+	info, err := channel.Info(ctx)
+	if err != nil {
+		return err
+	}
+	expired, err := source.LastBefore(ctx, channel.Stream, info.State, time.Now().Add(-p.Spec.OutputRetention))
 	if err != nil || expired == 0 {
 		return err
 	}
@@ -41,25 +45,4 @@ func (p *Pipeline) Expire(ctx context.Context, stage Stage) error {
 		}
 	}
 	return nil
-}
-
-// lastBefore finds by bisection the last message that was stored before t.
-func lastBefore(ctx context.Context, c layout.Channel, t time.Time) (seq uint64, err error) {
-	info, err := c.Info(ctx)
-	if err != nil || info.State.Msgs == 0 || !info.State.FirstTime.Before(t) {
-		return 0, err
-	}
-	for low, high := info.State.FirstSeq, info.State.LastSeq; low <= high; {
-		middle := low + (high-low)/2
-		m, err := c.Next(ctx, ">", middle)
-		if err != nil {
-			return 0, err
-		}
-		if m != nil && m.Time.Before(t) {
-			seq, low = m.Seq, m.Seq+1
-		} else {
-			high = middle - 1
-		}
-	}
-	return seq, nil
 }

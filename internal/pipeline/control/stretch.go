@@ -103,13 +103,15 @@ func (p *Pipeline) runWithin(ctx context.Context, state State, loop func(context
 }
 
 // Tend does, until ctx ends, what a pipeline needs of any one service: it takes
-// the last step of each barrier.
+// the last step of each barrier, and ends the pipeline at its --stop.
 func (p *Pipeline) Tend(ctx context.Context) {
 	for ctx.Err() == nil {
 		changed, again := p.Changed(), (<-chan time.Time)(nil)
 		var err error
 		if state := p.State(); state.Barrier != nil && !state.Paused() {
 			err = p.Cross(ctx)
+		} else if p.Spec.Stop != "" {
+			err = p.endAtStop(ctx)
 		}
 		if err != nil && ctx.Err() == nil && p.State().Halt == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Str("pipeline", p.Spec.Name).Msg("trying again")

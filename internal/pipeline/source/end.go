@@ -61,5 +61,6 @@ func (s *Source) last(ctx context.Context) (uint64, *jetstream.StreamInfo, error
 			return marker.Seq, info, nil
 		}
 	}
-	return info.State.LastSeq, info, nil
+	last, _, err := s.stop(ctx, info)
+	return min(last, info.State.LastSeq), info, err
 }

@@ -30,7 +30,9 @@ func Inspect(ctx context.Context, js jetstream.JetStream, s *spec.Spec, name str
 	if err := checkSubjects(s.Subjects, info.Config); err != nil {
 		return Origin{}, err
 	}
-	return Origin{Stream: name, Created: info.Created, First: max(info.State.FirstSeq, expired+1), Held: info.State.LastSeq, Floats: true, Empty: info.State.Msgs == 0}, nil
+	origin := Origin{Stream: name, Created: info.Created, First: max(info.State.FirstSeq, expired+1), Held: info.State.LastSeq, Floats: true, Empty: info.State.Msgs == 0}
+	err = origin.bound(ctx, streams.Bind(js, name), info, s)
+	return origin, err
 }
 
 // checkSubjects refuses filters that the server would, and ones that can match nothing.

@@ -19,7 +19,7 @@ type Reader struct {
 	s       *Source
 	cancel  context.CancelFunc
 	pending streams.Batch
-	barred  bool // it waits at a barrier
+	bounds  bounds
 	settler settler
 	strict  bool // its caller records no gaps
 }
@@ -40,16 +40,13 @@ func (s *Source) Read(ctx context.Context, from, to uint64, groups ...int) *Read
 // ReadPastGaps is Read for a stage, which finds the gaps in their batches. It must
 // Pass them before it makes anything that follows them durable.
 func (s *Source) ReadPastGaps(ctx context.Context, from, to uint64, groups ...int) *Reader {
-	barred := to == 0 && s.barrier != nil
-	if barred {
-		to = max(*s.barrier, 1)
-	}
+	bounds, to := s.boundsFor(from, to)
 	what := streams.Range{From: max(from, s.First), To: to, Subjects: s.filters(groups), Created: s.Created}
 	// Millrace trims its own streams by subject, so their first sequence says little.
 	what.Dense = s.spec.Stream == "" && len(what.Subjects) == 0
 	what.Gaps, what.Check = streams.ReportGaps, s.checkSettings
 	readCtx, cancel := context.WithCancel(ctx)
-	r := &Reader{Reader: s.stream.Read(readCtx, what), s: s, cancel: cancel, barred: barred}
+	r := &Reader{Reader: s.stream.Read(readCtx, what), s: s, cancel: cancel, bounds: bounds}
 	if r.settler.through = what.From - 1; s.Floats && s.spec.Stream != "" && what.From == s.First {
 		r.settler.until = s.Held
 	}

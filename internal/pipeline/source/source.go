@@ -22,6 +22,8 @@ type Origin struct {
 	Stream  string    `json:"stream,omitempty"`
 	Created time.Time `json:"created,omitzero"` // unless it is the pipeline's own
 	First   uint64    `json:"first,omitempty"`  // the first sequence to read
+	// Stop is the last sequence before --stop, once that is known.
+	Stop *uint64 `json:"stop,omitempty"`
 	// Held is the last sequence that another's stream had at create. If the start
 	// Floats, those up to it may expire until a stage has made records durable.
 	Held   uint64 `json:"held,omitempty"`
@@ -35,6 +37,8 @@ type Origin struct {
 type Pipeline interface {
 	// EndsAt returns the source's last sequence, once that is final.
 	EndsAt() (last uint64, ended bool)
+	// StopsAt returns the stored Origin.Stop.
+	StopsAt() (last uint64, known bool)
 	// Changed returns a channel that is closed when the stored state next changes.
 	Changed() <-chan struct{}
 	// Reached returns the sequence that every stage has passed, and whether all are done.

@@ -44,7 +44,7 @@ func (s Spec) CheckChange(next Spec) error {
 		case s.External:
 			why = "an --external pipeline reads no records itself; create a new pipeline for the new settings"
 		case s.Windowed() != next.Windowed():
-			d, why = Difference{"window", (*duration)(&s.Window).String(), (*duration)(&next.Window).String()},
+			d, why = Difference{Name: "window", Was: (*duration)(&s.Window).String(), Now: (*duration)(&next.Window).String()},
 				"a write stays windowed or unwindowed; create a new pipeline for that"
 		case !s.Windowed() && reflect.TypeFor[Spec]().Field(one.index[0]).Type == reflect.TypeFor[Files]():
 			why = "an unwindowed write commits all its files at once, and alike; end it, and create a new pipeline for the new settings"

@@ -22,6 +22,9 @@ type Difference struct {
 	Name string `json:"name"`
 	Was  string `json:"was"`
 	Now  string `json:"now"`
+	// Added and Removed say that the setting has no value on one side.
+	Added   bool `json:"added,omitempty"`
+	Removed bool `json:"removed,omitempty"`
 }
 
 func (d Difference) String() string { return fmt.Sprintf("--%s is %q, not %q", d.Name, d.Was, d.Now) }
@@ -36,11 +39,11 @@ func Diff(stored, given Spec) []Difference {
 	was, now := stored.Flags(), given.Flags()
 	for _, one := range settings {
 		if one.differs(&stored, &given) {
-			found = append(found, Difference{one.name, was.Lookup(one.name).Value.String(), now.Lookup(one.name).Value.String()})
+			found = append(found, Difference{one.name, was.Lookup(one.name).Value.String(), now.Lookup(one.name).Value.String(), !one.isSet(&stored), !one.isSet(&given)})
 		}
 	}
 	if stored.Batch != given.Batch {
-		found = append(found, Difference{"follow", fmt.Sprint(!stored.Batch), fmt.Sprint(!given.Batch)})
+		found = append(found, Difference{Name: "follow", Was: fmt.Sprint(!stored.Batch), Now: fmt.Sprint(!given.Batch)})
 	}
 	return found
 }

@@ -48,6 +48,8 @@ type Source struct {
 	Stream    string   `json:"stream,omitempty" help:"read this existing stream, and never change it (default: a stream of the pipeline's own)"`
 	Subjects  []string `json:"subjects,omitempty" needs:"stream" list:"comma" help:"read only these subjects of --stream"`
 	From      string   `json:"from,omitempty" value:"pipeline" help:"read the outputs of this pipeline"`
+	Start     string   `json:"start,omitempty" needs:"stream,from" value:"place" help:"the place where reading begins: all, new, a sequence or an RFC 3339 time (default all)"`
+	Stop      string   `json:"stop,omitempty" needs:"stream,from" value:"place" help:"the place where the pipeline ends by itself: after this sequence, or before this RFC 3339 time"`
 	AllowGaps bool     `json:"allow-gaps,omitempty" change:"tunable" help:"go on when the source has deleted messages that were not yet read"`
 	External  bool     `json:"external,omitempty" needs:"to" help:"no source: other programs write the temp objects and publish the FileResults"`
 }

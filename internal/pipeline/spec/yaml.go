@@ -18,10 +18,30 @@ import (
 // ReadYAML sets each of a spec's flags that the file names and that is not set
 // already. A value is read exactly as it would be on the command line.
 func ReadYAML(data []byte, flags *pflag.FlagSet) error {
-	root, err := parseYAML(data)
+	roots, err := parseYAML(data)
 	if err != nil {
 		return err
+	} else if len(roots) > 1 {
+		return fmt.Errorf("line %d: a second document; a file holds one pipeline, except for `millrace apply`", roots[1].Line)
 	}
+	return readFields(roots[0], flags)
+}
+
+// ReadAll returns the spec of each of a file's documents, as it is given.
+func ReadAll(data []byte) ([]Spec, error) {
+	roots, err := parseYAML(data)
+	specs := make([]Spec, len(roots))
+	for i, root := range roots {
+		if err := readFields(root, specs[i].Flags()); err != nil {
+			return nil, err
+		} else if specs[i].Name == "" {
+			return nil, fmt.Errorf("line %d: the pipeline has no name; add the field `name`", root.Line)
+		}
+	}
+	return specs, err
+}
+
+func readFields(root *yaml.Node, flags *pflag.FlagSet) (err error) {
 	var names []string
 	flags.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
 	seen := map[string]bool{}
@@ -50,8 +70,8 @@ func ReadYAML(data []byte, flags *pflag.FlagSet) error {
 // and the start of a line up to its value, which may have no-break spaces.
 var pasted = regexp.MustCompile(`(?m)^\x60{3}\w*$|^[ \x{a0}]*(-|[\w-]+:)?[ \x{a0}]*`)
 
-// parseYAML returns the one mapping that the file holds.
-func parseYAML(data []byte) (*yaml.Node, error) {
+// parseYAML returns the mapping of each document.
+func parseYAML(data []byte) (roots []*yaml.Node, err error) {
 	text, err := input.DecodeText(data)
 	if err != nil {
 		return nil, err
@@ -62,23 +82,20 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 		}
 		return bytes.ReplaceAll(start, []byte("\u00a0"), []byte(" "))
 	})
-	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF) && root == nil:
+		case errors.Is(err, io.EOF) && len(roots) == 0:
 			return nil, errors.New("the file is empty")
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return roots, nil
 		case err != nil:
 			return nil, fmt.Errorf("%w; indent with spaces, and put values that hold { } %% # or a colon in quotes", err)
 		case document.Content[0].Tag == "!!null":
-		case root != nil:
-			return nil, fmt.Errorf("line %d: a second document; a file holds one pipeline", document.Line)
 		case document.Content[0].Kind != yaml.MappingNode:
 			return nil, errors.New("want lines of the form `field: value`, with the flags' names as fields")
 		default:
-			root = document.Content[0]
+			roots = append(roots, document.Content[0])
 		}
 	}
 }
