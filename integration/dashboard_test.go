@@ -124,6 +124,16 @@ func TestDashboardAndStatusOfRealPipelines(t *testing.T) {
 	w.browse("/?pipeline=strays", "Halted", "<b id=planted>", "Remedy: mend the publisher, and set the strays aside with millrace update strays --on-misaligned dead-letter")
 	w.browse("/?pipeline=unserved", `no live keyed-worker has the handler "absent"`)
 
+	w.shell.Run("millrace", "update", "orders", "--compression", "gzip")
+	w.shell.Run("millrace", "pause", "orders")
+	w.await(w.url+"/view.json?pipeline=orders", `"health":"paused"`)
+	w.browse("/?pipeline=orders", "stopped after sequence 3", "Remedy: millrace resume orders", "Revisions", "compression")
+	w.await(w.url+"/metrics", `millrace_pipeline_paused{pipeline="orders"} 1`, `millrace_pipeline_revision{pipeline="orders"} 2`)
+	if text := w.shell.With("NATS_URL=").Run("millrace", "status", "--json", "--server", server.URL()); !strings.Contains(text, "resume orders --server "+server.URL()) {
+		t.Errorf("the remedies do not reach this server: %s", text)
+	}
+	w.shell.Run("millrace", "resume", "orders")
+
 	w.await(w.url+"/metrics", `millrace_pipeline_halted{pipeline="strays"} 1`)
 	docs, err := os.ReadFile("../docs/monitoring.md")
 	if err != nil {

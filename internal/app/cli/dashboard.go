@@ -42,7 +42,7 @@ the start of each dead letter: put it behind a proxy before you let it listen be
 }
 
 func (a *app) serveDashboard(ctx context.Context, address string, profiles bool) error {
-	metrics, page := service.NewMetrics(), dashboard.New(a.recentDeadLetters)
+	metrics, page := service.NewMetrics(), dashboard.New(a.recentDeadLetters, a.located)
 	stop, err := service.Listen(ctx, address, page.Handler(service.Routes(page.Ready, metrics, profiles), address))
 	if err != nil {
 		return err

@@ -62,6 +62,7 @@ by cause, and a halt with its remedy. It exits 0 whatever it finds; to fail on a
 }
 
 func (a *app) printStatus(report *status.Report) error {
+	report.Locate(a.located)
 	return printResult(a, report, func(w io.Writer) {
 		var text strings.Builder
 		_ = report.WriteText(&text) // it is a buffer

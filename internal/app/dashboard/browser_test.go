@@ -81,7 +81,7 @@ func newSite(t *testing.T) site {
 	t.Cleanup(lease.Release)
 	d := New(func(context.Context, *control.Pipeline, control.Stage, int) ([]deadletter.Letter, error) {
 		return []deadletter.Letter{{Reason: "invalid JSON: it ends too soon", Seq: 7, Data: []byte(`{"id":`)}}, nil
-	})
+	}, func(remedy string) string { return strings.ReplaceAll(remedy, "28`", "28 --js-domain hub`") })
 	go d.Run(t.Context(), registry)
 	natstest.Eventually(t, "the first reading", func() bool { return d.Ready() == nil })
 	server := httptest.NewServer(d.Handler(http.NewServeMux(), "127.0.0.1:80"))
@@ -157,6 +157,7 @@ func (s site) everythingIsLegible(screen browsertest.Screen) {
 	s.want(shownLinks+"[0].search", "?pipeline=region-28")
 	s.says("29 keeping up")
 	look("halted", "/?pipeline=region-28")
+	s.says("Remedy: mend the cause, then run millrace update region-28 --js-domain hub")
 	look("orders", "/?pipeline=orders")
 	s.says("123,456,789", "f0 is missing", "f8 is missing", "12,345,678",
 		"100%: 5,000 messages until", "at sequence 3", "20 messages removed unread, at 1,001–1,020")

@@ -37,6 +37,7 @@ type DeadLetters func(ctx context.Context, p *control.Pipeline, stage control.St
 // Dashboard is the page and the readings behind it. It is safe for concurrent use.
 type Dashboard struct {
 	deadLetters DeadLetters
+	located     func(string) string
 	readings    singleflight.Group
 
 	mu       sync.Mutex
@@ -89,6 +90,9 @@ func newEntry(p status.Pipeline) entry {
 	if p.Halt != nil {
 		e.Why = p.Halt.Reason
 	}
+	if e.Why == "" && p.Health == status.Paused {
+		e.Why = p.Barrier.Text
+	}
 	for i, s := range p.Stages {
 		if i == 0 || s.Rate < e.Rate {
 			e.Rate = s.Rate
@@ -102,9 +106,10 @@ func newEntry(p status.Pipeline) entry {
 	return e
 }
 
-// New returns a dashboard that says that it is connecting, until Run.
-func New(deadLetters DeadLetters) *Dashboard {
-	return &Dashboard{deadLetters: deadLetters, failure: errors.New("connecting to NATS"), pasts: map[string]*past{}}
+// New returns a dashboard that says that it is connecting, until Run. The
+// remedies that it shows pass through located: see status.Report.Locate.
+func New(deadLetters DeadLetters, located func(string) string) *Dashboard {
+	return &Dashboard{deadLetters: deadLetters, located: located, failure: errors.New("connecting to NATS"), pasts: map[string]*past{}}
 }
 
 // Run shows the registry's pipelines until ctx ends.
@@ -166,6 +171,7 @@ func (d *Dashboard) read(ctx context.Context) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.failure, d.readAt = err, time.Now(); err == nil {
+		report.Locate(d.located)
 		d.remember(report)
 	}
 }

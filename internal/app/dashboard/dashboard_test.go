@@ -41,7 +41,7 @@ func TestGuards(t *testing.T) {
 		{"127.0.0.1:8080", "POST", "http://localhost/", 405},
 		{"127.0.0.1:8080", "GET", "http://localhost/index.html", 404},
 	} {
-		response := request(New(nil).Handler(http.NewServeMux(), test.listen), test.method, test.url)
+		response := request(New(nil, nil).Handler(http.NewServeMux(), test.listen), test.method, test.url)
 		if response.Code != test.want || !strings.HasPrefix(response.Header().Get("Content-Security-Policy"), "default-src 'none'") {
 			t.Errorf("on %s, %s %s gives %d with %v, want %d", test.listen, test.method, test.url, response.Code, response.Header(), test.want)
 		}
@@ -75,7 +75,7 @@ func TestViewOfCommitsAndDeadLetters(t *testing.T) {
 		}
 		reads.Add(1)
 		return []deadletter.Letter{{Reason: "</script>", Data: []byte("\xff" + strings.Repeat("é", 1000))}}, nil
-	})
+	}, strings.Clone)
 	handler := d.Handler(http.NewServeMux(), "localhost:80")
 	look := func() (v view) {
 		if err := json.Unmarshal(request(handler, "GET", "http://localhost/view.json").Body.Bytes(), &v); err != nil {
@@ -118,7 +118,7 @@ func TestViewOfCommitsAndDeadLetters(t *testing.T) {
 }
 
 func TestThePastIsBounded(t *testing.T) {
-	d, now := New(nil), time.Now()
+	d, now := New(nil, nil), time.Now()
 	report := func(id string) *status.Report {
 		now = now.Add(time.Minute)
 		return &status.Report{Time: now, Pipelines: []status.Pipeline{{Name: "p", ID: id, Stages: []status.Stage{{Name: control.Files}}}}}

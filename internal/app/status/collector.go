@@ -25,6 +25,15 @@ type metric[T any] struct {
 
 var pipelineMetrics = []metric[Pipeline]{
 	{"millrace_pipeline_halted", "1 if the pipeline is halted.", func(p Pipeline) (float64, bool) { return oneIf(p.Halt != nil), true }},
+	{"millrace_pipeline_paused", "1 if the pipeline is paused.", func(p Pipeline) (float64, bool) { return oneIf(p.Barrier != nil && p.Barrier.Reached), true }},
+	{"millrace_pipeline_revision", "The number of the spec under which records are read.", func(p Pipeline) (number float64, has bool) {
+		for _, r := range p.Revisions {
+			if !r.Pending {
+				number, has = float64(r.Number), true
+			}
+		}
+		return number, has
+	}},
 	{"millrace_pipeline_readable", "1 if the pipeline's progress and source could be read.", func(p Pipeline) (float64, bool) {
 		return oneIf(p.Error == "" && p.ID != ""), true
 	}},

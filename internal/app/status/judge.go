@@ -22,6 +22,9 @@ func judge(f facts, processes []control.Process, now time.Time) Pipeline {
 		Name: state.Spec.Name, ID: state.ID, Revision: state.Revision, Created: state.Created,
 		Phase: state.Phase, Health: Done, Source: f.source, Last: f.last, Stages: []Stage{}, Requires: state.Spec.Requires,
 	}
+	if len(f.stages) > 0 {
+		p.Revisions, p.Barrier = state.History(), describeBarrier(state)
+	}
 	for _, s := range f.stages {
 		stage := judgeStage(f, s, processes, now)
 		p.Stages, p.Health = append(p.Stages, stage), worse(p.Health, stage.Health)
@@ -51,7 +54,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 	if s.oldestSeq > 0 && s.oldestSeq <= f.last {
 		stage.Lag, stage.LagSeconds = f.last-s.oldestSeq+1, max(now.Sub(s.oldestTime), 0).Seconds()
 	}
-	running := !progress.Done && f.state.Halt == nil
+	running := !progress.Done && f.state.Halt == nil && !f.state.Paused()
 	if s.name == control.Files {
 		stage.Files = &Files{
 			To: settings.To, WindowSeconds: settings.Window.Seconds(), Bundles: progress.Bundles,
@@ -69,8 +72,13 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 	case progress.Done:
 		stage.Health = Done
 		return stage
-	case !running:
+	case f.state.Halt != nil:
 		stage.Health = Halted
+		return stage
+	case f.state.Paused():
+		if stage.Health = Paused; stage.Keyed != nil {
+			stage.Keyed.Unowned = []int{} // none is meant to have an owner
+		}
 		return stage
 	}
 	stage.Health, stage.Rate, stage.Waiting = KeepingUp, progress.Throughput.At(now), progress.Waiting

@@ -131,6 +131,18 @@ func TestVerdicts(t *testing.T) {
 				{Pipeline: "orders", Role: control.Writer, Target: "s3://lake/orders", Share: 1, SilentSince: s.now.Add(-time.Minute)},
 			}
 		}, Blocked, []ProblemKind{HungStore}, "for 1m00s, the store of s3://lake/orders has answered no request of writer a"},
+		{"paused, with a backlog and no service", func(s *scene) {
+			s.wait(s.keyed, time.Hour)
+			s.state.Barrier, s.processes = &control.Barrier{Through: 90, Pause: true, Placed: true, Reached: true}, nil
+		}, Paused, nil, "after sequence 90, and later messages wait in the source\n  remedy: `millrace resume orders`"},
+		{"pausing, with no service", func(s *scene) {
+			s.state.Barrier, s.processes = &control.Barrier{Through: 90, Pause: true}, s.processes[:1]
+		}, Blocked, []ProblemKind{NoProcess}, "to stop at sequence 90 or soon after, for a pause"},
+		{"being revised", func(s *scene) {
+			next := s.state.Spec
+			next.Window = time.Hour
+			s.state.Barrier = &control.Barrier{Through: 90, Placed: true, Next: &next, Revision: 2}
+		}, KeepingUp, nil, "revision 2 from sequence 91: window (pending)"},
 		{"unowned groups", func(s *scene) { s.keyed.progress.Workers[0].Groups = []int{2, 99} }, Blocked, []ProblemKind{Unowned}, "key groups 3"},
 		{"unreadable", func(s *scene) { s.err, s.files.read = errors.New("no leader"), false }, Unknown, nil, "cannot be read: no leader"},
 		{"halted", func(s *scene) {

@@ -30,3 +30,20 @@ func haltRemedy(name, reason string) string {
 	}
 	return advice + ", then run " + update("")
 }
+
+// Locate passes every remedy through a function that makes its commands reach the reader's NATS.
+func (r *Report) Locate(located func(string) string) {
+	for _, p := range r.Pipelines {
+		if p.Halt != nil {
+			p.Halt.Remedy = located(p.Halt.Remedy)
+		}
+		if p.Barrier != nil {
+			p.Barrier.Remedy = located(p.Barrier.Remedy)
+		}
+		for _, s := range p.Stages {
+			for i := range s.Problems {
+				s.Problems[i].Remedy = located(s.Problems[i].Remedy)
+			}
+		}
+	}
+}

@@ -20,6 +20,7 @@ type Health string
 const (
 	Done      Health = "done"
 	KeepingUp Health = "keeping-up"
+	Paused    Health = "paused"
 	Behind    Health = "behind"    // it works, but messages wait too long
 	Rejecting Health = "rejecting" // it works, but every record is a dead letter or dropped
 	Blocked   Health = "blocked"   // it needs a process, or retries an error
@@ -28,7 +29,7 @@ const (
 )
 
 // verdicts are in the order in which they need attention.
-var verdicts = []Health{Halted, Unknown, Blocked, Rejecting, Behind, KeepingUp, Done}
+var verdicts = []Health{Halted, Unknown, Blocked, Rejecting, Behind, Paused, KeepingUp, Done}
 
 func worstFirst(a, b Health) int { return slices.Index(verdicts, a) - slices.Index(verdicts, b) }
 
@@ -87,7 +88,10 @@ type Pipeline struct {
 	Stages []Stage `json:"stages"`
 	// Requires lists what a build must have to serve it.
 	Requires []spec.Requirement `json:"requires,omitempty"`
-	Halt     *Halt              `json:"halt,omitempty"`
+	// Revisions are the latest specs, each with the sequence from which it holds.
+	Revisions []control.Revision `json:"revisions,omitempty"`
+	Barrier   *Barrier           `json:"barrier,omitempty"`
+	Halt      *Halt              `json:"halt,omitempty"`
 	// Error is why some of the pipeline could not be read.
 	Error string `json:"error,omitempty"`
 }

@@ -53,7 +53,7 @@ func (r *Report) WriteText(w io.Writer) error {
 }
 
 func (h Health) words() string {
-	if h == Done || h == KeepingUp {
+	if h == Done || h == KeepingUp || h == Paused {
 		return strings.ReplaceAll(string(h), "-", " ")
 	}
 	return strings.ToUpper(string(h))
@@ -71,6 +71,7 @@ func (p *page) pipeline(pl Pipeline) {
 		p.line("  halted %s ago by the %s: %s", span(p.now.Sub(h.Time)), cmp.Or(h.Role, "registry"), h.Reason)
 		p.line("  remedy: %s", h.Remedy)
 	}
+	p.changes(pl)
 	if pl.Error != "" {
 		p.line("  cannot be read: %s", pl.Error)
 	}
@@ -97,7 +98,7 @@ func (p *page) stage(s Stage) {
 	case s.Health != Done && s.Health != Unknown:
 		p.field("lag", "none")
 	}
-	if s.Health == Done || s.Health == Halted {
+	if s.Health == Done || s.Health == Halted || s.Health == Paused {
 		p.field("records", "%s", humanize.Comma(s.Records))
 	} else {
 		p.field("records", "%s, at %s", humanize.Comma(s.Records), perSecond(s.Rate))

@@ -3,7 +3,7 @@
 import { clock, h, harmless, show } from "./dom.js";
 import { overview, pipelines, services, summary } from "./overview.js";
 import { badge, notice, words } from "./parts.js";
-import { about, commits, groups, letters, notices, stage } from "./pipeline.js";
+import { about, commits, groups, letters, notices, revisions, stage } from "./pipeline.js";
 
 const EVERY = 2000;
 const EVERY_HIDDEN = 10000; // only the tab's title shows
@@ -53,6 +53,7 @@ function draw() {
     groups: keyed && groups(keyed),
     commits: files && commits(view, files),
     letters: stages.length > 0 && letters(view),
+    revisions: p?.revisions?.length > 1 && revisions(p),
   }).map(([id, content]) => show(id, content));
   document.getElementById("held").hidden = current.every(Boolean);
   placeTip();
