@@ -21,6 +21,7 @@ func judge(f facts, processes []control.Process, now time.Time) Pipeline {
 	p := Pipeline{
 		Name: state.Spec.Name, ID: state.ID, Revision: state.Revision, Created: state.Created,
 		Phase: state.Phase, Health: Done, Source: f.source, Last: f.last, Stages: []Stage{}, Requires: state.Spec.Requires,
+		Stop: state.Source.Stop,
 	}
 	if len(f.stages) > 0 {
 		p.Revisions, p.Barrier = state.History(), describeBarrier(state)

@@ -143,6 +143,7 @@ func TestVerdicts(t *testing.T) {
 			next.Window = time.Hour
 			s.state.Barrier = &control.Barrier{Through: 90, Placed: true, Next: &next, Revision: 2}
 		}, KeepingUp, nil, "revision 2 from sequence 91: window (pending)"},
+		{"a backfill", func(s *scene) { s.state.Source.Stop = new(uint64(500)) }, KeepingUp, nil, "ends by itself after sequence 500"},
 		{"unowned groups", func(s *scene) { s.keyed.progress.Workers[0].Groups = []int{2, 99} }, Blocked, []ProblemKind{Unowned}, "key groups 3"},
 		{"unreadable", func(s *scene) { s.err, s.files.read = errors.New("no leader"), false }, Unknown, nil, "cannot be read: no leader"},
 		{"halted", func(s *scene) {

@@ -84,7 +84,9 @@ type Pipeline struct {
 	Health   Health        `json:"health"`
 	Source   string        `json:"source"`
 	// Last is the source's last sequence.
-	Last   uint64  `json:"last"`
+	Last uint64 `json:"last"`
+	// Stop is the sequence at which it will end by itself, once that is known.
+	Stop   *uint64 `json:"stop,omitempty"`
 	Stages []Stage `json:"stages"`
 	// Requires lists what a build must have to serve it.
 	Requires []spec.Requirement `json:"requires,omitempty"`

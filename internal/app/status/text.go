@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/record"
 )
 
@@ -63,6 +64,9 @@ func (p *page) pipeline(pl Pipeline) {
 	p.line("%s: %s", pl.Name, pl.Health.words())
 	if len(pl.Stages) > 0 {
 		p.line("  source: %s, %s, last sequence %d", pl.Source, pl.Phase, pl.Last)
+	}
+	if pl.Stop != nil && pl.Phase == control.Open {
+		p.line("  ends by itself after sequence %d", *pl.Stop)
 	}
 	if len(pl.Requires) > 0 {
 		p.line("  requires: %s", join(pl.Requires))

@@ -12,6 +12,7 @@ const size = (n) => h("span", { "data-tip": count(n, "byte") }, bytes(n));
 export function about(view) {
   const p = view.pipeline;
   return p.stages.length > 0 && h("p", "Reads ", h("code", p.source), ` · ${p.phase} · last sequence ${exact(p.last)} · created ${age(view, p.created)} ago`,
+    p.stop !== undefined && p.phase === "open" && ` · ends after sequence ${exact(p.stop)}`,
     p.requires && ` · requires ${p.requires.join(", ")}`);
 }
 
