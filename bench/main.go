@@ -54,7 +54,7 @@ type suite struct {
 }
 
 func allJobs() []job {
-	return slices.Concat(filesJobs(), duckDBJobs(), keyedJobs(), finalizeJobs(), liveJobs(), serviceJobs(), storeJobs())
+	return slices.Concat(filesJobs(), duckDBJobs(), keyedJobs(), finalizeJobs(), liveJobs(), reviseJobs(), serviceJobs(), storeJobs())
 }
 
 func main() {

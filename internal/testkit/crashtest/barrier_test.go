@@ -7,12 +7,15 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/testkit/faults"
+	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/internal/testkit/oracle"
 )
 
@@ -26,12 +29,14 @@ func revised() shape {
 		if state, err := p.Refresh(ctx); err != nil || input == 0 || state.Latest().Prefix == revisedPrefix {
 			return err // the services finish what an earlier command began
 		}
-		_, err := run.Update(ctx, p, func(s *spec.Spec) error {
-			s.Window, s.Prefix, s.Destination, s.Compression = time.Hour, revisedPrefix, "dt=%Y-%m-%d", "gzip"
-			return nil
-		})
+		_, err := run.Update(ctx, p, revision)
 		return err
 	}}
+}
+
+func revision(s *spec.Spec) error {
+	s.Window, s.Prefix, s.Destination, s.Compression = time.Hour, revisedPrefix, "dt=%Y-%m-%d", "gzip"
+	return nil
 }
 
 // paused stops an unwindowed write and groups that read the source themselves.
@@ -74,4 +79,24 @@ func (w *world) checkRevisions(p *control.Pipeline) (problems error) {
 		}
 	}
 	return errors.Join(err, problems)
+}
+
+func TestServicesFinishAnInterruptedBarrier(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, revised())
+	p := w.create()
+	old := w.newProcess("old", faults.Silence).serve()
+	w.must(w.publish(t.Context(), p, 0, 10))
+	w.must(w.catchUp(t.Context(), p))
+
+	// The loops of the old settings sleep through the barrier, whose command dies after its first step.
+	old.sleep()
+	_, err := p.Update(t.Context(), revision)
+	w.must(err)
+	w.must(w.publish(t.Context(), p, 10, 20))
+	w.must(p.End(t.Context(), 0))
+	next := w.newProcess("next", faults.Silence).serve()
+	natstest.Eventually(t, "the revision to hold", func() bool { return p.State().InForce() > 0 })
+	old.wake()
+	w.finish(old, next)
 }

@@ -1,0 +1,36 @@
+package writer
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+)
+
+func TestSchemasGrowInBundleOrder(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, spec.Spec{Files: spec.Files{Format: "csv", Evolve: true, BundleSize: 1}})
+	r.publish(1, `{"a":1,"c":null}`, `{"b":2}`, `broken`, `{"a":3}`, `{"d":4,"c":5}`)
+
+	// A writer stores the schemas of the first two bundles, and dies before the second's cut.
+	dead, fence := &run{Service: r.service, p: r.p}, r.p.Cuts().Fence(r.p.Cuts().Subject())
+	must(fence.Sync(t.Context()))
+	check(t, dead.appendCut(t.Context(), fence, &commit.Bundle{Source: commit.Range{First: 1, Last: 1}}))
+	must(dead.schemaFor(t.Context(), commit.Bundle{Number: 1, Source: commit.Range{First: 2, Last: 2}}))
+
+	r.start()
+	r.start()
+	var got []string
+	for _, result := range r.finish() {
+		for _, f := range result.Files {
+			got = append(got, fmt.Sprint(result.Cut.Schema, " ", string(r.open(f))))
+		}
+	}
+	want := []string{"0 a,c,_extra\n1,,\n", "1 a,c,b,_extra\n,,2,\n", "1 a,c,b,_extra\n3,,,\n", "2 a,c,b,d,_extra\n,5,,4,\n"}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
