@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,7 +41,9 @@ const (
 	// tightFor is how long after a refusal a process goes on saving room.
 	tightFor = 15 * time.Second
 	// The reserve is checked often while room is tight, to come before the publishers.
-	tightCheck, usualCheck = 100 * time.Millisecond, time.Minute
+	tightCheck, usualCheck = 250 * time.Millisecond, time.Minute
+	// shufflePatience outlasts a trim of the shuffle stream, and not a write's time-out.
+	shufflePatience = 1500 * time.Millisecond
 	// patience bounds a write that may be forbidden, and then gets no answer.
 	patience = 2 * time.Second
 )
@@ -53,6 +56,8 @@ type JetStream struct {
 	refusedAt atomic.Int64 // Unix nanoseconds
 	refused   chan struct{}
 	forbidden atomic.Bool
+	drawing   sync.Mutex
+	draws     atomic.Uint64
 	whole     atomic.Int64 // the number of slices, as last worked out
 }
 
@@ -72,6 +77,8 @@ type bulkKey struct{}
 // Bulk marks writes that are too large for the reserve, and can be made in smaller steps.
 func Bulk(ctx context.Context) context.Context { return context.WithValue(ctx, bulkKey{}, true) }
 
+const noDraw, leaseFloor, shuffleFloor = 4, 3, 1
+
 // floor returns the quarters of the reserve that a write must leave. The nearer it
 // comes to freeing room, the more it may take: a stage that is held up goes on
 // renewing its leases, and the shuffle would copy the whole backlog.
@@ -79,24 +86,36 @@ func floor(subject string) int {
 	tokens := strings.SplitN(subject, ".", 4)
 	switch {
 	case len(tokens) < 3 || tokens[1] == "_":
-		return 4
+		return noDraw
 	case slices.Contains([]string{"in", "input", "blob"}, tokens[2]):
-		return 4
-	case tokens[2] == "lease" && !strings.HasSuffix(subject, ".finalizer"), tokens[2] == "shuffle":
-		return 2
+		return noDraw
+	case tokens[2] == "lease" && !strings.HasSuffix(subject, ".finalizer"):
+		return leaseFloor
+	case tokens[2] == "shuffle":
+		return shuffleFloor
 	}
 	return 0
 }
 
 // PublishMsg is the connection's, with as many slices freed as the message needs.
 func (j *JetStream) PublishMsg(ctx context.Context, m *nats.Msg, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
-	for need := 1 + m.Size()/sliceBytes; ; need *= 2 {
+	quarters, start := floor(m.Subject), time.Now()
+	for need := 1 + m.Size()/sliceBytes; ; {
+		draws := j.draws.Load()
 		ack, err := j.JetStream.PublishMsg(ctx, m, opts...)
 		if !streams.QuotaFull(err) {
 			return ack, err
 		}
-		j.tighten()
-		if ctx.Value(bulkKey{}) != nil || !j.draw(ctx, need, floor(m.Subject)) {
+		if j.tighten(); quarters == noDraw || ctx.Value(bulkKey{}) != nil {
+			return nil, err
+		}
+		switch mine, freed := j.draw(ctx, draws, need, quarters); {
+		case mine && freed:
+			need *= 2 // a server lets a message of any size take it past its quota
+		case freed:
+		case quarters == shuffleFloor && time.Since(start) < shufflePatience:
+			time.Sleep(tightCheck) // the workers' commits will free room, and a new start would cost some
+		default:
 			return nil, err
 		}
 	}
@@ -110,27 +129,30 @@ func (j *JetStream) tighten() {
 	}
 }
 
-// draw deletes up to n slices, and reports whether there were any above the floor.
-func (j *JetStream) draw(ctx context.Context, n, quarters int) bool {
-	if quarters == 4 {
-		return false
+// draw deletes up to n slices above the floor, unless this process has drawn since
+// the write began: the writes of one round are refused together.
+func (j *JetStream) draw(ctx context.Context, seen uint64, n, quarters int) (mine, freed bool) {
+	j.drawing.Lock()
+	defer j.drawing.Unlock()
+	if j.draws.Load() != seen {
+		return false, true
 	}
 	laid, err := j.reserve.Subjects(ctx, slicePrefix+"*")
 	if err != nil {
-		return false
+		return true, false
 	}
 	if j.whole.Load() == 0 {
 		_, _ = j.size(ctx) // without it, there is no floor
 	}
-	// In order, so that the writes of one round, which are refused together, free the same slices.
-	subjects := slices.Sorted(maps.Keys(laid))
+	subjects := slices.Collect(maps.Keys(laid))
 	n = min(n, len(subjects)-int(j.whole.Load())*quarters/4)
 	for _, subject := range subjects[:max(n, 0)] {
 		if j.reserve.PurgeAll(ctx, subject) != nil {
-			return false
+			return true, false
 		}
+		j.draws.Add(1)
 	}
-	return n > 0
+	return true, n > 0
 }
 
 // Tight reports whether this process has lately been refused for want of room.
@@ -198,23 +220,47 @@ func (j *JetStream) put(ctx context.Context, subject string, data []byte) error 
 	return err
 }
 
-// Lay stores the slices that the reserve lacks, as far as there is room.
-func (j *JetStream) Lay(ctx context.Context) {
+// missing lists the slices that the reserve lacks.
+func (j *JetStream) missing(ctx context.Context) (subjects []string) {
 	if j == nil || j.forbidden.Load() {
-		return
+		return nil
 	}
 	whole, err := j.size(ctx)
 	if err != nil {
-		return
+		return nil
 	}
 	laid, err := j.reserve.Subjects(ctx, slicePrefix+"*")
-	if err != nil || len(laid) >= whole {
-		return
+	for i := 0; i < whole && err == nil; i++ {
+		if subject := slicePrefix + strconv.Itoa(i); laid[subject] == 0 {
+			subjects = append(subjects, subject)
+		}
 	}
-	filler := make([]byte, min(sliceBytes, j.reserve.MaxData()))
-	for i := range whole {
-		if subject := slicePrefix + strconv.Itoa(i); laid[subject] == 0 && j.put(ctx, subject, filler) != nil {
+	return subjects
+}
+
+func (j *JetStream) filler() []byte { return make([]byte, min(sliceBytes, j.reserve.MaxData())) }
+
+// Lay stores the slices that the reserve lacks, as far as there is room.
+func (j *JetStream) Lay(ctx context.Context) {
+	for _, subject := range j.missing(ctx) {
+		if j.put(ctx, subject, j.filler()) != nil {
 			return
+		}
+	}
+}
+
+// Reclaim is for a trim to call before it frees room. The function that it returns
+// lays the reserve in one burst, before waiting publishers have taken that room.
+func (j *JetStream) Reclaim(ctx context.Context) (afterwards func()) {
+	if !j.Tight() {
+		return func() {}
+	}
+	missing, filler := j.missing(ctx), j.filler()
+	return func() {
+		var puts sync.WaitGroup
+		defer puts.Wait()
+		for _, subject := range missing {
+			puts.Go(func() { _ = j.put(ctx, subject, filler) }) // those that fit
 		}
 	}
 }

@@ -9,7 +9,8 @@ import (
 
 const (
 	// TightBytes is about the size of a step that the reserve has room for.
-	TightBytes = 256 << 10
+	TightBytes  = 256 << 10
+	markerBytes = 300
 	// probeAfter is how long the own stream stands still before the quota is suspected,
 	// and the time between two probes of it.
 	probeAfter = 2 * time.Second
@@ -26,12 +27,11 @@ func (g *Gauge) crowded(ctx context.Context, through uint64) bool {
 	if state.LastSeq <= through {
 		return false
 	}
-	// The markers of old inputs make the mean too small, so it counts only while messages come.
-	waiting := state.Bytes / max(state.Msgs, 1) * min(state.LastSeq-through, state.Msgs)
+	// By the mean size of a message, leaving out the marker that each old input has on its subject.
+	markers := min(max(state.NumSubjects, 1)-1, max(state.Msgs, 1)-1)
+	messages := max(state.Msgs-markers, 1)
+	waiting := (state.Bytes - min(state.Bytes, markers*markerBytes)) / messages * min(state.LastSeq-through, messages)
 	still := g.info.TimeStamp.Sub(state.LastTime) >= probeAfter
-	if still {
-		waiting = state.Bytes
-	}
 	switch most := g.info.Config.MaxBytes; {
 	case most > 0 && float64(waiting) >= pressing*float64(most):
 		return true

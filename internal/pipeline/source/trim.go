@@ -3,6 +3,8 @@ package source
 import (
 	"context"
 	"strings"
+
+	"github.com/millrace/millrace/internal/pipeline/room"
 )
 
 // Trim removes from the pipeline's own stream what every stage has passed.
@@ -14,7 +16,8 @@ func (s *Source) Trim(ctx context.Context) error {
 	if err != nil || through <= s.trimmed.Load() {
 		return err
 	}
-	for _, subject := range []string{s.layout.In().Subject(), s.layout.In().Subject(">")} {
+	defer room.Of(s.js).Reclaim(ctx)()
+	for _, subject := range []string{s.layout.In().Subject(">"), s.layout.In().Subject()} {
 		if err := s.layout.In().Purge(ctx, subject, through+1); err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
+	"github.com/millrace/millrace/internal/pipeline/room"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -154,5 +155,6 @@ func (l *leader) trim(ctx context.Context, keep uint64, now time.Time) error {
 		return nil
 	}
 	l.kept, l.trimmedAt = keep, now
+	defer room.Of(l.p.Registry().JetStream()).Reclaim(ctx)()
 	return l.p.Shuffle().Purge(ctx, "", keep)
 }

@@ -3,9 +3,9 @@ package limitstest
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +14,8 @@ import (
 	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 )
+
+var quotaPatience = flag.Duration("patience", natstest.Deadline, "how long a full quota may take to be worked off")
 
 // padded is an event of about 4 KB, which does not compress.
 func padded(id int) []byte {
@@ -38,7 +40,7 @@ func underEachQuota(t *testing.T, test func(*rig)) {
 // The backlog is less than a bundle, and its publisher takes any room that comes free.
 func TestAFullQuotaIsWorkedOff(t *testing.T) {
 	underEachQuota(t, func(r *rig) {
-		r.run("create p" + bothStages)
+		r.run("create p --key-groups 128" + bothStages)
 		sent := 0
 		send := func(body []byte) (full bool) {
 			_, err := r.js.Publish(context.Background(), "millrace.p.in", body)
@@ -54,16 +56,13 @@ func TestAFullQuotaIsWorkedOff(t *testing.T) {
 		for !send(event(sent + 1)) { //nolint:revive // to the last byte
 		}
 		r.serve()
-		var publisher sync.WaitGroup
-		deadline, goal := time.Now().Add(natstest.Deadline), 2*sent
-		publisher.Go(func() {
-			for sent < goal && time.Now().Before(deadline) {
-				if send(padded(sent + 1)) {
-					time.Sleep(5 * time.Millisecond)
-				}
+		goal := 2 * sent
+		for start := time.Now(); sent < goal && time.Since(start) < *quotaPatience; {
+			if send(padded(sent + 1)) {
+				time.Sleep(5 * time.Millisecond)
 			}
-		})
-		if publisher.Wait(); sent < goal {
+		}
+		if sent < goal {
 			r.t.Fatalf("only %d of %d events found room:\n%s", sent, goal, r.run("status"))
 		}
 		r.finish(ids(1, sent))
