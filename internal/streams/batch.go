@@ -38,6 +38,9 @@ type Run struct {
 // landed. If that one has, Append finds so or returns ErrFenced, as after any
 // lost reply, so nothing lands twice.
 func (s *Stream) AppendBatch(ctx context.Context, runs []*Run) {
+	if conn, ok := s.js.(interface{ Tight() bool }); ok && conn.Tight() {
+		return // a server that runs out of room within a batch never answers it
+	}
 	var batch []*nats.Msg
 	var owners []*Run // of each message
 	size := 0

@@ -156,6 +156,7 @@ func (j *JetStream) draw(ctx context.Context, seen uint64, n, quarters int) (min
 }
 
 // Tight reports whether this process has lately been refused for want of room.
+// Package streams asks too, and then sends no atomic batch.
 func (j *JetStream) Tight() bool {
 	return j != nil && time.Since(time.Unix(0, j.refusedAt.Load())) < tightFor
 }

@@ -9,11 +9,11 @@ import (
 
 const (
 	// TightBytes is about the size of a step that the reserve has room for.
-	TightBytes  = 256 << 10
+	TightBytes = 256 << 10
+	// markerBytes is about what the last message of a published input takes.
 	markerBytes = 300
-	// probeAfter is how long the own stream stands still before the quota is suspected,
-	// and the time between two probes of it.
-	probeAfter = 2 * time.Second
+	// probeEvery spaces the probes of the quota by a cutter that waits, and so writes nothing itself.
+	probeEvery = 2 * time.Second
 )
 
 // Tight reports whether JetStream's quota has lately been full. Then a reader's
@@ -31,13 +31,12 @@ func (g *Gauge) crowded(ctx context.Context, through uint64) bool {
 	markers := min(max(state.NumSubjects, 1)-1, max(state.Msgs, 1)-1)
 	messages := max(state.Msgs-markers, 1)
 	waiting := (state.Bytes - min(state.Bytes, markers*markerBytes)) / messages * min(state.LastSeq-through, messages)
-	still := g.info.TimeStamp.Sub(state.LastTime) >= probeAfter
 	switch most := g.info.Config.MaxBytes; {
 	case most > 0 && float64(waiting) >= pressing*float64(most):
 		return true
 	case waiting < TightBytes:
 		return false
-	case still && time.Since(g.probedAt) >= probeAfter:
+	case time.Since(g.probedAt) >= probeEvery:
 		g.probedAt = time.Now()
 		return room.Of(g.source.js).Probe(ctx)
 	}
