@@ -45,7 +45,7 @@ func revise(revising bool) func(*trial) {
 				feed(apart)
 				continue
 			}
-			update := t.start(t.millrace, append([]string{"update", pipeline, "--prefix", "revision" + strconv.Itoa(i)}, c.flags()...)...)
+			update := t.spawn(true, t.millrace, append([]string{"update", pipeline, "--prefix", "revision" + strconv.Itoa(i)}, c.flags()...))
 			feed(apart)
 			update.wait()
 		}
