@@ -73,10 +73,20 @@ type Record struct {
 	// Rejected is the reason why the record could not be read, if that was
 	// known before it was scanned.
 	Rejected string
+	// Replay is nil unless the record comes back from a dead letter.
+	Replay *Replay
 
 	// whole saves Scan a search of the headers: Split has found that the
 	// record is not the body of a binary CloudEvent.
 	whole bool
+}
+
+// Replay is what a replayed record knows of its dead letter, beyond its message.
+type Replay struct {
+	ID, File      string
+	Line, Element int
+	// Timeless says that the letter kept no time, so that the message's is only a stand-in.
+	Timeless bool
 }
 
 type messageKind int

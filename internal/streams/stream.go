@@ -132,6 +132,18 @@ func (s *Stream) PurgeAll(ctx context.Context, subject string) error {
 	return err
 }
 
+// Delete removes the message at a sequence, if it is there.
+func (s *Stream) Delete(ctx context.Context, seq uint64) error {
+	_, err := s.call(ctx, "MSG.DELETE", apiRequest{Seq: seq, NoErase: true})
+	if code(err) != 0 {
+		// The server has several ways to say that it is gone, as after a lost reply.
+		if m, lookErr := s.get(ctx, apiRequest{Seq: seq}); lookErr == nil && m == nil {
+			return nil
+		}
+	}
+	return err
+}
+
 // Publish stores a message with no fence. A lost reply can store it twice, so
 // it suits only messages whose readers drop repeats.
 func (s *Stream) Publish(ctx context.Context, m Message) (uint64, error) {
@@ -196,10 +208,11 @@ func matches(filter, subject string) bool {
 }
 
 type apiRequest struct {
-	Seq    uint64 `json:"seq,omitempty"`
-	Last   string `json:"last_by_subj,omitempty"`
-	Next   string `json:"next_by_subj,omitempty"`
-	Filter string `json:"filter,omitempty"`
+	Seq     uint64 `json:"seq,omitempty"`
+	Last    string `json:"last_by_subj,omitempty"`
+	Next    string `json:"next_by_subj,omitempty"`
+	Filter  string `json:"filter,omitempty"`
+	NoErase bool   `json:"no_erase,omitempty"`
 }
 
 type apiReply struct {

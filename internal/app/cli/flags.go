@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -107,7 +108,7 @@ func readEnvironment(flags *pflag.FlagSet, nats *service.NATS) (err error) {
 		flags.VisitAll(func(f *pflag.Flag) {
 			variable := variableOf(f)
 			value := os.Getenv(variable)
-			if f.Changed || value == "" || f.Name == "help" || f.Name == "version" || serverNamed && (f.Name == "server" || f.Name == "context") {
+			if f.Changed || value == "" || slices.Contains([]string{"help", "version", "discard", "id"}, f.Name) || serverNamed && (f.Name == "server" || f.Name == "context") {
 				return
 			}
 			if setErr := flags.Set(f.Name, value); setErr != nil {

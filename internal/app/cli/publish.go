@@ -21,7 +21,7 @@ func (a *app) publishCommand() *cobra.Command {
 		Long: `Publish adds the records of files, folders, globs or standard input to a pipeline. An input is
 known by its content: its records are added once, however often publish is interrupted or repeated.`,
 		Example: `  millrace publish orders monday.jsonl.gz 'exports/*.csv'
-  millrace dead-letters orders --raw | sed 's/broken/mended/' | millrace publish orders -`,
+  curl -s https://example.com/orders.jsonl | millrace publish orders -`,
 		Args: arguments(1, -1),
 	}
 	var reading ingest.Options

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/files/target"
@@ -59,6 +60,9 @@ func printVerified(w io.Writer, r *target.Report) {
 	}
 	fmt.Fprintf(w, "%s: %s in %s (%s), %s, %s.\n", verdict, counted(r.Records, "record"), counted(r.Files, "file"),
 		humanize.IBytes(uint64(r.Bytes)), counted(r.DeadLetters, "dead letter"), counted(r.Commits, "commit"))
+	if r.Settled > 0 {
+		fmt.Fprintf(w, "Of the dead letters, %s replayed or discarded.\n", humanize.Comma(r.Settled)+english.PluralWord(int(r.Settled), " was", " were"))
+	}
 	if !r.Finished {
 		fmt.Fprintf(w, "The pipeline has not finished: %s wait for a commit.\n", counted(r.TempObjects, "temp object"))
 	}

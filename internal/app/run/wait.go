@@ -15,7 +15,7 @@ import (
 const untilDone = math.MaxUint64
 
 // Wait returns when an ended pipeline is done or, for an open one, when every
-// stage has passed what the source holds now. It fails at once on a halt.
+// stage has passed what the source holds now, and the replays so far. It fails at once on a halt.
 func Wait(ctx context.Context, p *control.Pipeline) error {
 	if state := p.State(); state.Barrier != nil && state.Halt == nil {
 		if err := p.Cross(ctx); err != nil {
@@ -48,6 +48,7 @@ func Wait(ctx context.Context, p *control.Pipeline) error {
 // await returns when every stage has passed seq or is done, and outlasts outages.
 func await(ctx context.Context, p *control.Pipeline, seq uint64) error {
 	reported := make(chan struct{}, 1)
+	replays := p.State().Replays
 	stop, err := p.WatchProgress(func() {
 		select {
 		case reported <- struct{}{}:
@@ -67,7 +68,11 @@ func await(ctx context.Context, p *control.Pipeline, seq uint64) error {
 			return fmt.Errorf("pipeline %s was deleted", p.Spec.Name)
 		}
 		through, done, err := p.Reached(ctx)
-		if _, hopeless := control.HaltReason(err); hopeless || err == nil && (done || through >= seq) {
+		passed := err == nil && through >= seq
+		if passed && !done {
+			passed, err = p.Replayed(ctx, replays)
+		}
+		if _, hopeless := control.HaltReason(err); hopeless || err == nil && (done || passed) {
 			return err
 		} else if err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("trying again")

@@ -80,16 +80,21 @@ type Bundle struct {
 	// bundle ends at the latest.
 	Barriers int  `json:"barriers,omitempty"`
 	Closes   bool `json:"closes,omitempty"`
+	// Replay, if not 0, is the sequence of an entry in the stage's log of replays. The
+	// bundle holds that entry's records, and none of the source.
+	Replay uint64 `json:"replay,omitempty"`
+	// Settled is the number of dead letters in the entries that have been cut so far.
+	Settled uint64 `json:"settled,omitempty"`
 }
 
 // Next returns the empty bundle that would follow b.
 func (b Bundle) Next(revision, barriers int) Bundle {
-	return Bundle{Number: b.Number + 1, Source: After(b.Source.Last), Revision: revision, Schema: b.Schema, Barriers: barriers}
+	return Bundle{Number: b.Number + 1, Source: After(b.Source.Last), Revision: revision, Schema: b.Schema, Barriers: barriers, Settled: b.Settled}
 }
 
 // version is the least that holds the cut, and so any FileResult or checkpoint that has it.
 func (b *Bundle) version() int {
-	if b != nil && (b.Barriers > 0 || b.Schema > 0) {
+	if b != nil && (b.Barriers > 0 || b.Schema > 0 || b.Settled > 0) {
 		return cutVersion
 	}
 	return Version

@@ -173,7 +173,10 @@ func (g *Gatherer) Next() (step Step, ok bool, err error) {
 		}
 		for _, f := range r.DeadLetters {
 			name := deadLetterKey(number, len(step.DeadLetters))
-			d := DeadLetters{Entry: Entry{Name: name, Size: f.Size, Records: f.Records, SHA256: f.SHA256}, Temp: f.Temp}
+			if f.Settled > 0 {
+				name = settledKey(number)
+			}
+			d := DeadLetters{Entry: Entry{Name: name, Size: f.Size, Records: f.Records, SHA256: f.SHA256, Settled: f.Settled}, Temp: f.Temp}
 			g.addDeadLetters(d, f.Causes)
 			step.DeadLetters = append(step.DeadLetters, d)
 		}

@@ -42,6 +42,13 @@ func deadLetterKey(bundle int64, index int) string {
 	return fmt.Sprintf("%sbundle-%010d-%06d.dead", DeadLetterDir, bundle, index)
 }
 
+// SettledSuffix ends the name of a file in DeadLetterDir that holds the IDs of settled letters.
+const SettledSuffix = ".settled"
+
+func settledKey(bundle int64) string {
+	return fmt.Sprintf("%sbundle-%010d%s", DeadLetterDir, bundle, SettledSuffix)
+}
+
 // RejectedKey is the dead-letter file of the invalid FileResult at a sequence
 // of the results stream.
 func RejectedKey(seq uint64) string { return fmt.Sprintf("%sresult-%020d.dead", DeadLetterDir, seq) }

@@ -65,6 +65,8 @@ type Entry struct {
 	SHA256      string `json:"sha256"`
 	// Schema is the number of the file's columns, which counts from 0.
 	Schema int `json:"schema,omitempty"`
+	// Settled is the number of IDs in a file of settled dead letters, which has no records.
+	Settled int64 `json:"settled,omitempty"`
 }
 
 // Manifest is the record of a commit. It holds no wall-clock time, so whoever

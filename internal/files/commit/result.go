@@ -56,6 +56,8 @@ type DeadLetterFile struct {
 	File
 	// Causes counts the file's records by cause.
 	Causes map[string]int64 `json:"causes,omitempty"`
+	// Settled, if not 0, says that the file has no letters, but the IDs of so many that its bundle settles.
+	Settled int64 `json:"settled,omitempty"`
 }
 
 // Encode returns the FileResult's message, in the current version.

@@ -105,6 +105,8 @@ type Status struct {
 	// Through is the last source sequence of the bundles taken, and CutSeq the
 	// place of the latest of them in the writers' log.
 	Through, CutSeq uint64
+	// Settled is the number of dead letters that those bundles replayed or discarded.
+	Settled uint64
 	// Watermark is nil before the first event, and in an unwindowed write.
 	Watermark *Millis
 	// Uncommitted is the number of records that wait for a round.
@@ -120,7 +122,7 @@ func (g *Gatherer) Status() Status {
 	s := Status{Totals: g.Totals, CutSeq: g.CutSeq, Uncommitted: g.Counts.Waiting, Ended: g.Ended}
 	s.Causes = maps.Clone(s.Causes)
 	if g.Cut != nil {
-		if s.Through = g.Cut.Source.Last; g.Cut.Closes {
+		if s.Through, s.Settled = g.Cut.Source.Last, g.Cut.Settled; g.Cut.Closes {
 			s.Barrier = g.Cut.Barriers
 		}
 	}

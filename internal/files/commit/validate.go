@@ -144,6 +144,9 @@ func (c *Config) checkFiles(r *FileResult) error {
 	}
 	for i := range r.DeadLetters {
 		d := &r.DeadLetters[i]
+		if c.External {
+			d.Settled = 0 // another program's own field
+		}
 		if err := cmp.Or(checkCauses(d.Causes), c.checkFile(&d.File, 0)); err != nil {
 			return fmt.Errorf("dead_letters: %w", err)
 		}

@@ -66,8 +66,9 @@ func (g *Gatherer) addFiles(r *FileResult, before Millis) {
 	credible := g.Now + span(maxClockSkew)
 	if r.Window != nil {
 		// A time far ahead is left out rather than taken for the cut's, which in a
-		// backlog would close every window up to the present.
-		if w = *r.Window; w.Latest <= credible {
+		// backlog would close every window up to the present. Nor does a replay say
+		// how far the source has come.
+		if w = *r.Window; w.Latest <= credible && r.Cut.Replay == 0 {
 			g.Watermark = max(g.Watermark, min(w.Latest, r.Cut.Time)-span(g.config.Lateness))
 		}
 	}

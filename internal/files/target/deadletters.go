@@ -4,41 +4,84 @@ import (
 	"bufio"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/objstore"
 )
 
-// DeadLetters yields the dead letters of the files stage in source order, each once.
-// Those that are not committed yet are among them, since a dead-letter file gets its
-// name only when its attempt has won. A committed file that is missing or has
-// changed is an error, after which nothing more is yielded.
+// DeadLetters yields the dead letters of the files stage in source order, each once, with
+// its ID and with how the target has it settled. Those that are not committed yet are among
+// them, since a dead-letter file gets its name only when its attempt has won. A committed
+// file that is missing or has changed is an error, after which nothing more is yielded.
 func DeadLetters(ctx context.Context, store objstore.Store) iter.Seq2[deadletter.Letter, error] {
+	return deadLetters(ctx, store, false)
+}
+
+// CheckedDeadLetters is DeadLetters, but reads each file twice so as to yield nothing of
+// one that has changed. A changed letter has another ID, and could be settled again.
+func CheckedDeadLetters(ctx context.Context, store objstore.Store) iter.Seq2[deadletter.Letter, error] {
+	return deadLetters(ctx, store, true)
+}
+
+func deadLetters(ctx context.Context, store objstore.Store, checked bool) iter.Seq2[deadletter.Letter, error] {
 	return func(yield func(deadletter.Letter, error) bool) {
 		files, err := deadLetterFiles(ctx, store)
 		if err != nil {
 			yield(deadletter.Letter{}, err)
 			return
 		}
-		for _, name := range slices.Sorted(maps.Keys(files)) {
-			more, err := readDeadLetters(ctx, store, name, files[name], yield)
-			if err != nil {
-				yield(deadletter.Letter{}, fmt.Errorf("read the dead letters in %s: %w", name, err))
+		var outcomes deadletter.Outcomes
+		read := func(name string) error {
+			if isSettled(name) {
+				return readLines(ctx, store, name, files[name], func(line []byte) error {
+					s, err := deadletter.DecodeSettlement(line)
+					outcomes.Add(s)
+					return err
+				})
 			}
-			if !more {
+			if checked && files[name] != nil {
+				if err := readLines(ctx, store, name, files[name], func([]byte) error { return nil }); err != nil {
+					return err
+				}
+			}
+			ids := deadletter.Identifier{Origin: name}
+			return readLines(ctx, store, name, files[name], func(line []byte) error {
+				var letter deadletter.Letter
+				if err := letter.UnmarshalJSON(line); err != nil {
+					return err
+				}
+				ids.Identify(&letter)
+				if letter.Settled = outcomes.Of(letter.ID); !yield(letter, nil) {
+					return errStopped
+				}
+				return nil
+			})
+		}
+		names := slices.Sorted(maps.Keys(files))
+		settled := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !isSettled(name) })
+		for _, name := range append(settled, slices.DeleteFunc(names, isSettled)...) {
+			if err := read(name); errors.Is(err, errStopped) {
+				return
+			} else if err != nil {
+				yield(deadletter.Letter{}, fmt.Errorf("read the dead letters in %s: %w", name, err))
 				return
 			}
 		}
 	}
 }
+
+// errStopped ends a read that its caller has had enough of.
+var errStopped = errors.New("stopped")
+
+func isSettled(name string) bool { return strings.HasSuffix(name, commit.SettledSuffix) }
 
 // deadLetterFiles returns each file's manifest entry, or nil if it has none yet.
 func deadLetterFiles(ctx context.Context, store objstore.Store) (map[string]*commit.Entry, error) {
@@ -61,10 +104,11 @@ func deadLetterFiles(ctx context.Context, store objstore.Store) (map[string]*com
 	return files, nil
 }
 
-func readDeadLetters(ctx context.Context, store objstore.Store, name string, entry *commit.Entry, yield func(deadletter.Letter, error) bool) (more bool, err error) {
+// readLines visits a file's lines, and then holds the file against its entry, if it has one.
+func readLines(ctx context.Context, store objstore.Store, name string, entry *commit.Entry, visit func(line []byte) error) error {
 	object, err := store.Open(ctx, name)
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer object.Close()
 	hash := sha256.New()
@@ -73,24 +117,20 @@ func readDeadLetters(ctx context.Context, store objstore.Store, name string, ent
 	for number := 1; ; number++ {
 		line, err := lines.ReadBytes('\n')
 		if err != nil && !errors.Is(err, io.EOF) {
-			return false, err
+			return err
 		}
 		if len(line) == 0 {
 			break
 		}
 		size += int64(len(line))
-		var letter deadletter.Letter
-		if err := json.Unmarshal(line, &letter); err != nil {
-			return false, fmt.Errorf("line %d: %w", number, err)
-		}
-		if !yield(letter, nil) {
-			return false, nil
+		if err := visit(line); err != nil {
+			return fmt.Errorf("line %d: %w", number, err)
 		}
 	}
 	if entry != nil {
 		if change := difference(*entry, size, hash.Sum(nil)); change != "" {
-			return false, fmt.Errorf("the file has changed: %s", change)
+			return fmt.Errorf("the file has changed: %s", change)
 		}
 	}
-	return true, nil
+	return nil
 }

@@ -30,6 +30,9 @@ func RecentDeadLetters(ctx context.Context, store objstore.Store, n int) (letter
 		if err != nil {
 			return nil, err
 		}
+		if isSettled(info.Key) {
+			continue
+		}
 		at, _ := slices.BinarySearchFunc(last, info, func(a, b objstore.Info) int { return strings.Compare(b.Key, a.Key) })
 		last = slices.Insert(last, at, info)
 		last = last[:min(len(last), n)]

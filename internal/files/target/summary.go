@@ -18,6 +18,8 @@ type Summary struct {
 	Bytes       int64 `json:"bytes"`
 	Records     int64 `json:"records"`
 	DeadLetters int64 `json:"dead_letters"`
+	// Settled is how many of the dead letters were replayed or discarded. Records has those that were then written.
+	Settled int64 `json:"settled,omitempty"`
 	// Source is the range that the commits span, if the pipeline has a source.
 	Source *commit.Range `json:"source,omitempty"`
 	// Passed is what Source lacks.
@@ -66,6 +68,7 @@ func (t *tally) add(m *commit.Manifest) []string {
 	}
 	for _, file := range m.DeadLetters {
 		t.sum.DeadLetters += file.Records
+		t.sum.Settled += file.Settled
 	}
 	return t.coverage.Add(m)
 }

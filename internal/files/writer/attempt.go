@@ -81,7 +81,7 @@ func (r *run) write(ctx context.Context, job *streams.Job) error {
 // prepare stores the bundle's temp objects. It is late if another attempt has
 // won by then, which is also the innocent reason for a trimmed range.
 func (a *attempt) prepare(ctx context.Context, repeated bool) (written []commit.FileResult, late bool, err error) {
-	if a.bundle.Source.Empty() {
+	if a.bundle.Source.Empty() && a.bundle.Replay == 0 {
 		return nil, false, nil
 	}
 	if repeated {
@@ -97,8 +97,8 @@ func (a *attempt) prepare(ctx context.Context, repeated bool) (written []commit.
 }
 
 func (a *attempt) late(ctx context.Context) (bool, error) {
-	through, finished, err := a.standing(ctx)
-	return err == nil && (finished || through >= a.bundle.Source.Last), err
+	progress, finished, err := a.standing(ctx)
+	return err == nil && (finished || progress.Through >= a.bundle.Source.Last && progress.Settled >= a.bundle.Settled), err
 }
 
 // fill reads the bundle into files and stores them: the largest whenever the
@@ -123,7 +123,7 @@ func (a *attempt) sort(ctx context.Context, s *sorter, keep func(int64)) error {
 	a.store.Working(1)
 	var missed missed
 	most, unsorted := cmp.Or(a.p.Spec.MaxFiles, commit.MaxBundleFiles), 0
-	err := a.read(ctx, a.bundle.Source, s.program, &missed, func(r *record.Record) error {
+	err := a.read(ctx, a.bundle, s.program, &missed, func(r *record.Record) error {
 		if s.files > most {
 			unsorted++ // to name a limit that is sure to be enough
 			return nil
@@ -145,6 +145,9 @@ func (a *attempt) sort(ctx context.Context, s *sorter, keep func(int64)) error {
 		return control.Haltf("bundle %d (%s) needs more than %d files, one for each destination, window and shard, and each takes memory; "+
 			"a coarser --destination or a smaller --bundle-size spares later bundles that; `millrace update %s --max-files %d` lets this one through",
 			a.bundle.Number, a.bundle.Source, most, a.p.Spec.Name, s.files+unsorted)
+	}
+	if err := a.noteSettled(ctx, s); err != nil {
+		return err
 	}
 	var needed atomic.Int64
 	need := func(more int64) { keep(needed.Add(more)) }

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/deadletter/replay"
 	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
@@ -29,9 +30,10 @@ const (
 // cutter decides where the next bundle ends. Every writer has one, and the
 // fence lets one of them win.
 type cutter struct {
-	spec  *spec.Spec
-	probe probeFunc
-	gauge *source.Gauge
+	spec    *spec.Spec
+	probe   probeFunc
+	replays *replay.Reader
+	gauge   *source.Gauge
 	// pressed says that the source's limits let what follows previous wait no longer.
 	pressed bool
 
@@ -48,6 +50,7 @@ type cutter struct {
 func (r *run) cut(ctx context.Context) error {
 	fence := r.p.Cuts().Fence(r.p.Cuts().Subject())
 	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, gauge: r.p.Source.Gauge(), grewAt: time.Now()}
+	c.replays = replay.NewReader(r.p, control.Files)
 	for {
 		previous, err := r.lastCut(ctx, fence)
 		if err != nil {
@@ -88,7 +91,10 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 				return err
 			}
 		}
-		bundle, due, err := c.next(ctx, state, last, now)
+		bundle, due, err := r.nextReplay(ctx, c, state, last, now)
+		if err == nil && !due {
+			bundle, due, err = c.next(ctx, state, last, now)
+		}
 		if err == nil && due && !state.Ended() && state.Barrier == nil && !r.p.Spec.OwnsSource() {
 			// Another's stream goes on after the end, and what was just seen of it
 			// comes before the end only if the pipeline is still open.
@@ -141,6 +147,9 @@ func (c *cutter) follow(previous commit.Bundle, now time.Time) {
 	c.previous, c.cutAt, c.sampling = previous, now, time.Time{}
 	if previous.Time != 0 && previous.Time.Time().Before(now) {
 		c.cutAt = previous.Time.Time()
+	}
+	if previous.Replay != 0 {
+		c.grewAt = now // its windows need cuts to close, like those of new records
 	}
 	c.sizer = sizer{want: uint64(c.spec.BundleSize), through: previous.Source.Last}
 }

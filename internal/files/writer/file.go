@@ -17,9 +17,10 @@ type file struct {
 	body       buffer         // the object's bytes
 	compressor io.WriteCloser // from rows to body
 
-	group  *group           // nil for dead letters
-	slot   int              // in group.open
-	causes map[string]int64 // of dead letters
+	group   *group           // nil for dead letters
+	slot    int              // in group.open
+	causes  map[string]int64 // of dead letters
+	settled int64            // the IDs in a file of settled letters
 }
 
 func (f *file) memory() int64 {

@@ -174,7 +174,9 @@ func (s *sorter) closeDownTo(memory int64) []*file {
 		if g := f.group; g != nil {
 			g.open[f.slot], g.closed = nil, append(g.closed, f)
 		} else {
-			s.dead, s.deads = nil, append(s.deads, f)
+			if s.deads = append(s.deads, f); f == s.dead {
+				s.dead = nil
+			}
 		}
 	}
 	closed := s.open[:n:n]
@@ -197,7 +199,7 @@ func (s *sorter) results() []commit.FileResult {
 	}
 	// Each has a message of its own, since its causes take room.
 	for _, f := range s.deads {
-		results = append(results, commit.FileResult{DeadLetters: []commit.DeadLetterFile{{File: f.File, Causes: f.causes}}})
+		results = append(results, commit.FileResult{DeadLetters: []commit.DeadLetterFile{{File: f.File, Causes: f.causes, Settled: f.settled}}})
 	}
 	return results
 }

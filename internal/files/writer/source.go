@@ -16,10 +16,13 @@ import (
 // errEnough stops a read early.
 var errEnough = errors.New("enough records have been read")
 
-// read calls visit with each record of a range, in order, until it fails. The
+// read calls visit with each record of a bundle, in order, until it fails. The
 // record is valid during the call. What is missing goes to missed.
-func (r *run) read(ctx context.Context, source commit.Range, p *program.Program, missed *missed, visit func(*record.Record) error) error {
-	if source.Empty() {
+func (r *run) read(ctx context.Context, bundle commit.Bundle, p *program.Program, missed *missed, visit func(*record.Record) error) error {
+	source := bundle.Source
+	if bundle.Replay != 0 {
+		return r.readReplay(ctx, bundle, p, visit)
+	} else if source.Empty() {
 		return nil
 	}
 	reader := r.p.Source.ReadPastGaps(ctx, source.First, source.Last)
@@ -90,7 +93,7 @@ func (r *run) sample(ctx context.Context, bundle commit.Bundle, offer func(*form
 	if err != nil {
 		return nil, err
 	}
-	err = r.read(ctx, bundle.Source, p, &missed{}, func(rec *record.Record) error {
+	err = r.read(ctx, bundle, p, &missed{}, func(rec *record.Record) error {
 		if p.Read(rec) == nil && offer(inference, p.Fields().JSON()) {
 			return errEnough
 		}

@@ -189,16 +189,16 @@ func (r *run) awaitFinish(ctx context.Context) error {
 }
 
 // standing asks the leaders whether the pipeline has finished and, if it has
-// not, up to which source sequence its bundles have winners.
-func (r *run) standing(ctx context.Context) (through uint64, finished bool, err error) {
+// not, how far its bundles have winners.
+func (r *run) standing(ctx context.Context) (progress control.Progress, finished bool, err error) {
 	state, err := r.p.Refresh(ctx)
 	if errors.Is(err, control.ErrNotFound) || err == nil && state.Gone() {
-		return 0, true, nil
+		return progress, true, nil
 	} else if err != nil {
-		return 0, false, err
+		return progress, false, err
 	}
-	progress, err := r.p.Progress(ctx, control.Files)
-	return progress.Through, progress.Done, err
+	progress, err = r.p.Progress(ctx, control.Files)
+	return progress, progress.Done, err
 }
 
 // leave reports whether the pipeline has finished, given why the run stopped.

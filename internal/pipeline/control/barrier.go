@@ -28,6 +28,9 @@ type Barrier struct {
 	Through uint64 `json:"through"`
 	Reached bool   `json:"reached,omitempty"`
 
+	// Replays is how far the stages take their logs of replays before it. The rest wait.
+	Replays Replays `json:"replays,omitzero"`
+
 	// Pause keeps the barrier standing until a resume.
 	Pause bool `json:"pause,omitempty"`
 	// Next is the spec that holds after the barrier, and Revision its number.
@@ -53,7 +56,7 @@ func (s State) End() (last uint64, known bool) {
 func (s *State) raise(through uint64) {
 	s.Spec.Require(spec.Barriers)
 	s.Barriers++
-	s.Barrier = &Barrier{Number: s.Barriers, Through: max(through, s.Source.First-1)}
+	s.Barrier = &Barrier{Number: s.Barriers, Through: max(through, s.Source.First-1), Replays: s.Replays}
 }
 
 // reach makes the change for which every stage has stopped.
@@ -173,7 +176,7 @@ func (p *Pipeline) stoppedAt(b *Barrier, stage Stage, progress Progress) bool {
 	if stage == Files {
 		return progress.Barrier == b.Number
 	}
-	return progress.Through >= b.Through || b.Through < p.Source.First
+	return (progress.Through >= b.Through || b.Through < p.Source.First) && progress.Settled >= b.Replays.Keyed.Settled
 }
 
 // Pause raises a barrier that stands until Resume, after all that the source holds

@@ -35,7 +35,7 @@ func (r *Registry) handle(s State) *Pipeline {
 	p.formats = &formats{built: map[int]*format.Format{}}
 	p.cell = &cell{r, s.Spec.Name, s.ID}
 	p.Source = source.New(r.js, s.Source, &p.Spec, p.Layout, p)
-	p.reports = &reports{p.cell, p.ProgressLog(), p.Stages(), p.Source}
+	p.reports = &reports{state: p.cell, log: p.ProgressLog(), stages: p.Stages(), source: p.Source, layout: p.Layout}
 	p.lifecycle = &lifecycle{p.cell, &p.Spec, s.Revision, p.Layout, p.Source}
 	return p
 }

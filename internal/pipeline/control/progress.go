@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/gap"
@@ -31,6 +32,8 @@ type Progress struct {
 	Causes      map[string]int64 `json:"causes,omitempty"` // of the dead letters
 	// Rejected counts the dead letters and drops since Records last rose. Report fills it in.
 	Rejected int64 `json:"rejected,omitempty"`
+	// Settled is the stage's position in its log of replays: see ReplayHead.
+	Settled uint64 `json:"settled,omitempty"`
 	// Waiting says in a sentence what the stage is waiting for, if anything.
 	Waiting   string    `json:"waiting,omitempty"`
 	Watermark time.Time `json:"watermark,omitzero"`
@@ -73,6 +76,9 @@ type reports struct {
 	log    layout.Channel
 	stages []Stage
 	source *source.Source
+	layout layout.Layout
+
+	trimmedFiles, trimmedKeyed atomic.Uint64 // the heads of the replays that were last trimmed
 }
 
 // Progress returns the stage's last report, which is zero before the first.
@@ -112,7 +118,7 @@ func (r *reports) Report(ctx context.Context, stage Stage, next Progress) error 
 		if stored, err = decodeProgress(m); err != nil {
 			return err
 		}
-		behind := next.Through < stored.Through || next.Commits < stored.Commits || next.Bundles < stored.Bundles
+		behind := next.Through < stored.Through || next.Commits < stored.Commits || next.Bundles < stored.Bundles || next.Settled < stored.Settled
 		if !stored.Done && !behind && !r.state.State().Gone() {
 			next.Throughput = stored.Throughput.after(next.Records-stored.Records, r.state.State().Created, next.Time)
 			if next.Rejected = 0; next.Records <= stored.Records {
@@ -123,6 +129,9 @@ func (r *reports) Report(ctx context.Context, stage Stage, next Progress) error 
 				_, err = fence.Append(ctx, streams.Message{Data: data})
 			}
 		}
+	}
+	if err == nil {
+		err = r.trimReplays(ctx, stage, next.Settled)
 	}
 	if err != nil {
 		return err

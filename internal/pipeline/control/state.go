@@ -73,6 +73,8 @@ type State struct {
 	Filled []string `json:"filled,omitempty"`
 	// Expired is the sequence up to which outputs may have been removed.
 	Expired uint64 `json:"expired,omitempty"`
+	// Replays is how many dead letters have been replayed or discarded, and where that is stored.
+	Replays Replays `json:"replays,omitzero"`
 	// Inputs is the fingerprint of the files with which run made the pipeline.
 	Inputs string `json:"inputs,omitempty"`
 	Halt   *Halt  `json:"halt,omitempty"`

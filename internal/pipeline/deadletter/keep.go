@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/internal/record"
 )
@@ -19,6 +20,8 @@ type Keeper struct {
 	Headers, NeedsHeaders []string
 	// AllHeaders also keeps the rest, but for credentials.
 	AllHeaders bool
+	// Windows says that the stage refuses records that are late.
+	Windows bool
 }
 
 // New returns the record's dead letter, which shares no bytes with it.
@@ -32,27 +35,37 @@ func (k Keeper) New(r *record.Record, reason string) Letter {
 	if l.File, l.Line = r.Place(); k.Time {
 		l.Time = m.Time.UTC()
 	}
+	old := r.Replay
+	if old != nil {
+		l.Replays, l.File, l.Line, l.Element = old.ID, old.File, old.Line, l.Element+max(old.Element-1, 0)
+		if old.Timeless {
+			l.Time = time.Time{}
+		}
+	}
+	textHeader, _ := record.TextHeader()
 	for name, values := range m.Header {
-		if name == record.StylesHeader || containsFold(k.Headers, name) || !m.IsPack() && k.keepsUnnamed(name) {
+		kept := old != nil && name != textHeader // what the old letter had
+		if name == record.StylesHeader || containsFold(k.Headers, name) || mayKeep(name) && (kept || !m.IsPack() && (k.AllHeaders || describesBody(name))) {
 			l.setHeader(name, values...)
 		}
 	}
 	for _, name := range k.Headers {
-		if !l.hasHeader(name) && !m.IsPack() {
+		if l.File == "" && !l.hasHeader(name) && (old == nil || containsFold(k.NeedsHeaders, name)) {
 			l.setHeader(name)
 		}
 	}
 	return l
 }
 
-func (k Keeper) keepsUnnamed(name string) bool {
-	switch name = strings.ToLower(name); name {
+// mayKeep reports whether a header can be kept though the spec does not name it.
+func mayKeep(name string) bool {
+	switch strings.ToLower(name) {
 	case "authorization", "proxy-authorization", "cookie":
 		return false
 	case "content-encoding": // the record is kept as it was read, not as it travelled
 		return false
 	}
-	return k.AllHeaders || describesBody(name)
+	return true
 }
 
 // describesBody reports whether a header is one that every letter has always kept.
@@ -85,21 +98,32 @@ func (l *Letter) hasHeader(name string) bool {
 	return false
 }
 
-// Lacks says why a letter cannot be replayed as it is, and what to do. It returns "" if it can.
-func (k Keeper) Lacks(l *Letter) string {
-	const discard = "`dead-letters --discard` settles them"
+// Lacks says why a letter of the named pipeline cannot be replayed as it is, and what to do.
+// It returns "" if it can. Mended says that its data, time or headers are not the stored ones.
+func (k Keeper) Lacks(l *Letter, pipeline string, mended bool) string {
+	discard := func(what string) string {
+		return fmt.Sprintf("%s is no record; settle it with `millrace dead-letters %s --discard --id ID`", what, pipeline)
+	}
+	add := func(what, how string) string {
+		return fmt.Sprintf("the pipeline reads %s, which was not kept; add %s to the letter's line, and give that to `millrace replay %s -`", what, how, pipeline)
+	}
 	switch {
 	case l.Stage != k.Stage:
-		return "they are invalid FileResults, not records; " + discard
+		return discard("an invalid FileResult")
 	case l.Seq == 0:
-		return "they are of timers, not of records; " + discard
+		return discard("a timer or an output")
+	case !mended && l.File != "" && strings.Contains(l.Reason, "are kept here"):
+		return fmt.Sprintf("only the start of a record that is too large was kept; put a smaller record in its line's data, and give that to `millrace replay %s -`", pipeline)
+	case k.Windows && !mended && strings.HasPrefix(l.Reason, "late"):
+		return fmt.Sprintf("a late record's windows stay closed; mend its time and give its line to `millrace replay %[1]s -`, "+
+			"or settle it with `millrace dead-letters %[1]s --reason late: --discard`", pipeline)
 	case l.Time.IsZero() && k.NeedsTime:
-		return `they lack their message's time, which the pipeline reads; add "time":"2026-03-04T10:00:00Z" to each line, and give the lines to ` + "`replay NAME -`"
+		return add("the message's time", `"time":"2026-03-04T10:00:00Z"`)
 	}
 	for _, name := range k.NeedsHeaders {
 		// The records of a file have no headers to lose.
 		if l.File == "" && !describesBody(name) && !l.hasHeader(name) {
-			return fmt.Sprintf(`they lack the header %[1]s, which the pipeline reads; add "headers":{%[1]q:["VALUE"]} to each line, or [] for none, and give the lines to `, name) + "`replay NAME -`"
+			return add("the header "+name, fmt.Sprintf(`"headers":{%q:["VALUE"]}, or [] for none,`, name))
 		}
 	}
 	return ""

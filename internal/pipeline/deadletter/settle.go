@@ -43,9 +43,37 @@ func DecodeSettlement(data []byte) (s Settlement, err error) {
 	return s, nil
 }
 
+// Outcomes says how letters were settled. Its zero value is ready.
+type Outcomes struct {
+	byID map[string]Outcome
+	// given has the records that were replayed for a letter other than their first.
+	given map[string]bool
+}
+
+// Add notes a settlement.
+func (o *Outcomes) Add(s Settlement) {
+	if o.byID == nil {
+		o.byID, o.given = map[string]Outcome{}, map[string]bool{}
+	}
+	for _, id := range s.IDs {
+		if o.byID[id] = s.Outcome; s.Outcome == Replayed && RecordOf(id) != id {
+			o.given[RecordOf(id)] = true
+		}
+	}
+}
+
+// Of returns how a letter was settled, or "" if it is pending.
+func (o *Outcomes) Of(id string) Outcome { return o.byID[id] }
+
+// Given reports whether a letter's record has been replayed, for this letter or another.
+func (o *Outcomes) Given(id string) bool {
+	return o.given[RecordOf(id)] || o.byID[RecordOf(id)] == Replayed
+}
+
 // A Replay is a letter on its way back to its stage.
 type Replay struct {
-	letter  Letter
+	origin  record.Replay
+	index   int
 	message record.Message
 }
 
@@ -67,7 +95,7 @@ func (l *Letter) Replay(at time.Time) *Replay {
 		name, value := record.TextHeader()
 		m.Header[name] = []string{value}
 	}
-	return &Replay{*l, m}
+	return &Replay{record.Replay{ID: l.ID, File: l.File, Line: l.Line, Element: l.Element, Timeless: l.Time.IsZero()}, l.Index, m}
 }
 
 // Records yields what a program's Records makes of the letter: as a rule one record, but
@@ -76,28 +104,11 @@ func (p *Replay) Records(of func(*record.Message) iter.Seq[*record.Record]) iter
 	return func(yield func(*record.Record) bool) {
 		for r := range of(&p.message) {
 			placed := *r
-			if placed.Index += p.letter.Index; !yield(&placed) {
+			if placed.Index, placed.Replay = r.Index+p.index, &p.origin; !yield(&placed) {
 				return
 			}
 		}
 	}
-}
-
-// Failed ties a new letter of one of the replay's records to the old letter. With a nil
-// Replay, for a record of the source, it returns the letter as it is.
-func (p *Replay) Failed(l Letter) Letter {
-	if p == nil {
-		return l
-	}
-	old := &p.letter
-	l.Replays, l.File, l.Line, l.Time = old.ID, old.File, old.Line, old.Time
-	l.Element += max(old.Element-1, 0)
-	for name, values := range old.Header {
-		if !l.hasHeader(name) && !strings.EqualFold(name, "Content-Encoding") {
-			l.setHeader(name, values...)
-		}
-	}
-	return l
 }
 
 // GuardNumbers is for a stored letter that is about to be replayed. One without a time

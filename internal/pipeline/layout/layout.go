@@ -85,6 +85,12 @@ func (l Layout) Committed() Channel { return l.public("committed") }
 // Subject("roster"). The stream is shared: purge it by subject only.
 func (l Layout) Meta() Channel { return l.internal("meta", "meta") }
 
+// ReplayEntries is the subject, in Meta, of a stage's log of settled dead letters.
+func (l Layout) ReplayEntries(stage string) string { return l.Meta().Subject("replay", stage) }
+
+// ReplayRecords is the subject, in Meta, of the records that those entries replay.
+func (l Layout) ReplayRecords(stage string) string { return l.ReplayEntries(stage) + ".records" }
+
 // Shuffle holds the shuffle's logs on Group(G), in a stream of their own.
 func (l Layout) Shuffle() Channel { return l.internal("shuffle", "shuffle") }
 

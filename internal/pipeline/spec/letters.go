@@ -17,6 +17,7 @@ func (s *Spec) Letters(stage string) deadletter.Keeper {
 		NeedsTime:    slices.Contains(paths, messageTime),
 		Headers:      headersIn(slices.Concat(s.paths(deadletter.Files), s.paths(deadletter.Keyed))),
 		NeedsHeaders: headersIn(paths),
+		Windows:      stage == deadletter.Keyed && (s.AggregateWindow > 0 || s.SessionGap > 0),
 		AllHeaders:   stage == deadletter.Keyed && s.Handler != "" || s.KeyedWindows(),
 	}
 	// A later revision may read the time. A batch has none, and must make the same files at any hour.
@@ -39,7 +40,7 @@ func (s *Spec) paths(stage string) (paths []string) {
 			paths = append(paths, c.Name)
 		}
 	case stage == deadletter.Keyed && s.HasKeyed():
-		paths, timed = []string{s.Key}, s.Handler != ""
+		paths, timed = []string{s.Key}, s.Handler != "" || s.KeyedWatermark()
 		if list, err := s.Aggregates(); err == nil {
 			paths = append(paths, list.Fields()...)
 		}

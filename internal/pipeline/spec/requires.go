@@ -13,6 +13,8 @@ type Requirement string
 const (
 	// Barriers is required once a pipeline has been paused or revised.
 	Barriers Requirement = "barriers"
+	// Replay is required once a dead letter has been replayed or discarded.
+	Replay Requirement = "replay"
 	// Gaps is required once a gap has been accepted: it must be recorded where it is passed.
 	Gaps Requirement = "gaps"
 	// Parquet2 and CSV2 are version 2 of those files, and of the columns that they may have.
@@ -33,6 +35,7 @@ const (
 var features = []Requirement{
 	DistinctCounts, MoreAggregates, SingleOutputs, Watermarks,
 	Barriers,
+	Replay,
 	Gaps,
 	Parquet2, CSV2, Folders2,
 }

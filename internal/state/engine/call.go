@@ -36,7 +36,7 @@ func (g *Group) handle(r *record.Record, key []byte) error {
 	if !ok {
 		return nil
 	}
-	if clock := g.ownClock(); clock != nil && g.engine.Step() > 0 {
+	if clock := g.ownClock(r); clock != nil && g.engine.Step() > 0 {
 		clock.Event(watermark.Of(e.Time), watermark.Span(g.engine.time.Lateness))
 		if err := g.Advance(clock.Watermark); err != nil {
 			return err
@@ -49,7 +49,7 @@ func (g *Group) handle(r *record.Record, key []byte) error {
 		return fmt.Errorf("handler %q failed on key %q at stream sequence %d: %w", h.Name, key, r.Msg.Seq, err)
 	}
 	if ok {
-		g.store(slot, c, c.Now)
+		g.store(slot, c, g.renewal(r, c))
 		g.counts.Applied++
 	}
 	return nil
@@ -179,6 +179,17 @@ func timerRecord(t timerID, at time.Time) *record.Record {
 	data = record.AppendString(append(data, `,"timer":`...), t.name)
 	data = fmt.Appendf(data, `,"due":%q}`, at.Format(time.RFC3339Nano))
 	return &record.Record{Msg: &record.Message{Time: at}, Data: data}
+}
+
+// renewal returns when a record's call starts the state's time to live again. A replay's old
+// time must not shorten the life that newer records gave it.
+func (g *Group) renewal(r *record.Record, c *handler.Call) time.Time {
+	if r.Replay != nil {
+		if t := g.timers.byID[timerID{c.Key, expiry}]; t != nil && t.at > nanos(c.Now.Add(g.engine.handler.TTL)) {
+			return time.Time{}
+		}
+	}
+	return c.Now
 }
 
 // store keeps a call's state and timers. The state's time to live starts again at renewed, unless that is zero.

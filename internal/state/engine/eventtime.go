@@ -64,9 +64,9 @@ func (e *Engine) observe(clock *watermark.Generator) (watermark.Time, error) {
 	return at, nil
 }
 
-// ownClock returns nil unless the group's records move its watermark.
-func (g *Group) ownClock() *watermark.Generator {
-	if !g.engine.time.PerGroup {
+// ownClock returns nil unless the record moves the group's watermark.
+func (g *Group) ownClock(r *record.Record) *watermark.Generator {
+	if !g.engine.time.PerGroup || r.Replay != nil {
 		return nil
 	}
 	return &g.clock

@@ -78,12 +78,13 @@ func (g *Group) Apply(r *record.Record, arrived int) error {
 	if arrived != g.index && arrived != guard.NoGroup {
 		return fmt.Errorf("a record of group %d was given to group %d", arrived, g.index)
 	}
-	if e.time.Watermark {
+	// A replay says nothing of how far the source has come.
+	if e.time.Watermark && r.Replay == nil {
 		if err := g.arrive(r.Msg); err != nil {
 			return err
 		}
 	}
-	if len(g.timers.queue) > 0 {
+	if len(g.timers.queue) > 0 && r.Replay == nil {
 		if err := g.Fire(r.Msg.Time); err != nil {
 			return err
 		}
@@ -137,7 +138,7 @@ func (g *Group) ApplyProjected(projection []byte) error {
 
 func (g *Group) aggregate(r *record.Record, key []byte) error {
 	e := g.engine
-	at, reason := e.observe(g.ownClock())
+	at, reason := e.observe(g.ownClock(r))
 	if reason != nil {
 		return g.refuse(r, key, reason)
 	}

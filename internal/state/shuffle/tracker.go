@@ -164,7 +164,7 @@ func (t *tracker) progress(state control.State, now time.Time) (p control.Progre
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var total engine.Counts
-	p.Through, keep = math.MaxUint64, math.MaxUint64
+	p.Through, p.Settled, keep = math.MaxUint64, math.MaxUint64, math.MaxUint64
 	p.Done = state.Ended() && !t.resuming && (t.skipShuffle || t.shuffled >= state.Last)
 	p.Load = make([]int64, len(t.groups))
 	allKnown := !t.resuming
@@ -174,6 +174,7 @@ func (t *tracker) progress(state control.State, now time.Time) (p control.Progre
 		p.Load[i], p.Keys = int64(g.Counts.Applied), p.Keys+int64(g.Keys)
 		total.Add(g.Counts)
 		p.Late += int64(g.Late)
+		p.Settled = min(p.Settled, g.Settled)
 		if g.Commit == 0 {
 			if allKnown = false; i < len(t.stored.Load) {
 				p.Load[i] = t.stored.Load[i]
@@ -188,6 +189,7 @@ func (t *tracker) progress(state control.State, now time.Time) (p control.Progre
 	}
 	// Until every group has reported to this leader, its predecessor knew more.
 	p.Through = max(p.Through, t.stored.Through)
+	p.Settled = max(p.Settled, t.stored.Settled)
 	p.Records = max(int64(total.Applied), t.stored.Records)
 	p.DeadLetters = max(int64(total.DeadLetters)+t.totals.DeadLetters, t.stored.DeadLetters)
 	p.Misaligned = max(int64(total.Misaligned), t.stored.Misaligned)

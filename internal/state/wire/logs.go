@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -58,46 +57,4 @@ func Feed(ctx context.Context, next func(context.Context) (streams.Batch, error)
 			return
 		}
 	}
-}
-
-// A DeadLetterReader reads all the keyed stage's dead-letter logs, in the order
-// in which their entries were stored.
-type DeadLetterReader struct {
-	dead    layout.Channel
-	entries *streams.Assembler
-	through uint64
-}
-
-// NewDeadLetterReader starts at the first dead letter.
-func NewDeadLetterReader(p *control.Pipeline) *DeadLetterReader {
-	return &DeadLetterReader{dead: p.Dead(), entries: p.Dead().Assembler()}
-}
-
-// Read yields each entry that is stored now and was not read before, until yield
-// returns false. A later call goes on after that entry.
-func (r *DeadLetterReader) Read(ctx context.Context, yield func([]deadletter.Letter) bool) error {
-	info, err := r.dead.Info(ctx)
-	if err != nil || info.State.LastSeq <= r.through {
-		return err
-	}
-	for m, err := range r.dead.Messages(ctx, streams.Range{From: max(r.through+1, info.State.FirstSeq), To: info.State.LastSeq}) {
-		if err != nil {
-			return err
-		}
-		entry, complete, err := r.entries.Add(m)
-		if err != nil {
-			return err
-		}
-		if r.through = m.Seq; !complete {
-			continue
-		}
-		letters, err := decodeDeadLetters(entry.Data)
-		if err != nil {
-			return Damaged(r.dead, entry, err)
-		}
-		if !yield(letters) {
-			return nil
-		}
-	}
-	return nil
 }

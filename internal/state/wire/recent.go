@@ -33,7 +33,7 @@ func RecentDeadLetters(ctx context.Context, p *control.Pipeline, n int) (letters
 func lastLetters(ctx context.Context, dead layout.Channel, from, to uint64, n int) (letters []deadletter.Letter, err error) {
 	entries := dead.Assembler()
 	begun := map[string]bool{}
-	for m, err := range dead.Messages(ctx, streams.Range{From: from, To: to}) {
+	for m, err := range dead.Messages(ctx, streams.Range{From: from, To: to, Gaps: streams.IgnoreGaps}) {
 		if err != nil {
 			return nil, err
 		}

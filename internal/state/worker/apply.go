@@ -56,11 +56,14 @@ func (w *worker) offer(g *group, u unit) error {
 	return nil
 }
 
-// advance takes a group as far as it can go: through its waiting input, then
+// advance takes a group as far as it can go: through replays and waiting input, then
 // through its timers and windows up to the high-water mark.
 func (w *worker) advance(g *group, now time.Time) error {
 	if g.failure != nil && !now.Before(g.retryAt) {
 		g.failure, w.unreported = nil, true
+	}
+	if err := w.applyReplays(g); err != nil {
+		return err
 	}
 	for len(g.waiting) > 0 && !g.held() {
 		if done, err := w.apply(g, &g.waiting[0]); !done {
@@ -82,7 +85,8 @@ func (w *worker) advance(g *group, now time.Time) error {
 	}
 	g.state.Tick(w.highWater.stored)
 	to := g.state.Watermark()
-	if w.highWater.final {
+	final := w.highWater.final && g.replays.Seq >= w.p.State().Due().Keyed.Settled
+	if final {
 		to = watermark.End
 	}
 	if due := g.state.Deadline(); due <= to && due < watermark.End {
@@ -90,7 +94,7 @@ func (w *worker) advance(g *group, now time.Time) error {
 			return w.hold(g, err)
 		}
 	}
-	g.finished = w.highWater.final
+	g.finished = final
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -171,7 +172,12 @@ func (l *changelog) relayDeadLetters(ctx context.Context, c *commit) error {
 	case c.totalDead:
 		return nil
 	case c.totalDead - c.deadCount:
-		return l.dead.Append(ctx, streams.Position{Seq: c.totalDead}, c.dead)
+		err := l.dead.Append(ctx, streams.Position{Seq: c.totalDead}, c.dead)
+		if errors.Is(err, streams.ErrFenced) && l.stillOwned(ctx) == nil {
+			l.deadClaimed = false // a discard has claimed it, which is no reason to give the group up
+			return l.relayDeadLetters(ctx, c)
+		}
+		return err
 	default:
 		return l.atOdds(ctx, l.p.Dead(), "dead letters", stored, c.totalDead)
 	}

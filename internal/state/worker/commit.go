@@ -8,7 +8,8 @@ import (
 	"github.com/millrace/millrace/internal/streams"
 )
 
-const commitVersion = 1
+// A commit has the later version once its group has a position among the replays.
+const commitVersion, replayCommitVersion = 1, 2
 
 // A mark is how far a group has come.
 type mark struct {
@@ -16,7 +17,9 @@ type mark struct {
 	// the worker reads, and the number of records applied of what comes next.
 	position streams.Position
 	source   uint64 // the last sequence of the source that is wholly applied
-	finished bool   // the pipeline has ended, and the group will change no more
+	// replays is the same as position, in the stage's log of replays.
+	replays  streams.Position
+	finished bool // the pipeline has ended, and the group will change no more
 }
 
 // A commit is one entry of a group's state log.
@@ -38,7 +41,11 @@ func (c *commit) appendHead(dst []byte) []byte {
 	if c.finished {
 		finished = 1
 	}
-	dst = append(dst, commitVersion)
+	if c.replays == (streams.Position{}) {
+		dst = append(dst, commitVersion)
+	} else {
+		dst = binary.AppendUvarint(binary.AppendUvarint(append(dst, replayCommitVersion), c.replays.Seq), uint64(c.replays.Index))
+	}
 	for _, n := range []uint64{c.source, finished, c.totalOutputs, c.totalDead, uint64(len(c.outputs))} {
 		dst = binary.AppendUvarint(dst, n)
 	}
@@ -49,11 +56,14 @@ func (c *commit) appendHead(dst []byte) []byte {
 }
 
 func decodeCommit(e streams.Entry) (c commit, err error) {
-	r, err := wire.Open(e.Data, commitVersion)
+	r, err := wire.Open(e.Data, replayCommitVersion)
 	if err != nil {
 		return c, err
 	}
-	c.mark = mark{position: e.Position, source: r.Uint(), finished: r.Uint() == 1}
+	if e.Data[0] >= replayCommitVersion {
+		c.replays = streams.Position{Seq: r.Uint(), Index: int(r.Uint())}
+	}
+	c.position, c.source, c.finished = e.Position, r.Uint(), r.Uint() == 1
 	c.totalOutputs, c.totalDead = r.Uint(), r.Uint()
 	for range r.Count() {
 		c.outputs = append(c.outputs, r.Bytes())

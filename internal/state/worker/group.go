@@ -42,6 +42,9 @@ type group struct {
 // resumeGroup finishes the last relay of a group whose log the changelog has claimed.
 func resumeGroup(ctx context.Context, l *changelog, r replayed) (*group, error) {
 	last := r.last
+	if err := checkReplays(ctx, l, last.replays.Seq); err != nil {
+		return nil, err
+	}
 	if err := l.resume(ctx, &last); err != nil {
 		return nil, err
 	}
@@ -60,6 +63,7 @@ func (g *group) describe() wire.GroupReport {
 	return wire.GroupReport{
 		Group: g.index, Input: g.position.Seq, Source: g.source, Finished: g.finished, Keys: g.state.Keys(), Counts: g.state.Counts(),
 		Watermark: g.state.Watermark(), Deadline: g.state.Deadline(), Late: g.state.Late(),
+		Settled: g.replays.Seq,
 	}
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/shuffle"
+	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/state/worker"
 	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/controltest"
@@ -198,7 +199,7 @@ func (r *rig) checkCounts() {
 }
 
 func (r *rig) deadLetters() (letters []deadletter.Letter) {
-	for letter, err := range worker.DeadLetters(r.Context(), r.p) {
+	for letter, err := range wire.DeadLetters(r.Context(), r.p) {
 		r.must(err)
 		letters = append(letters, letter)
 	}

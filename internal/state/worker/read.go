@@ -4,14 +4,11 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/engine"
-	"github.com/millrace/millrace/internal/state/wire"
 )
 
 // State yields every key's committed state, sorted by key. Like the other
@@ -44,21 +41,6 @@ func StateOf(ctx context.Context, p *control.Pipeline, key string) (engine.Entry
 		return engine.Entry{}, false, err
 	}
 	return groups[0].Get(parsed)
-}
-
-// DeadLetters yields the keyed stage's dead letters in the order in which they were stored.
-func DeadLetters(ctx context.Context, p *control.Pipeline) iter.Seq2[deadletter.Letter, error] {
-	return func(yield func(deadletter.Letter, error) bool) {
-		if !p.Spec.HasKeyed() {
-			return
-		}
-		err := wire.NewDeadLetterReader(p).Read(ctx, func(letters []deadletter.Letter) bool {
-			return !slices.ContainsFunc(letters, func(letter deadletter.Letter) bool { return !yield(letter, nil) })
-		})
-		if err != nil {
-			yield(deadletter.Letter{}, err)
-		}
-	}
 }
 
 // Top returns the n keys whose first aggregate is greatest, the greatest first.

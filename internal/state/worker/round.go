@@ -24,7 +24,7 @@ const forwardEvery = 3 * time.Second
 // needsCommit reports whether a group has anything to commit now.
 func (w *worker) needsCommit(g *group, now time.Time) bool {
 	switch {
-	case g.state.Dirty() || g.full || g.finished != g.stored.finished:
+	case g.state.Dirty() || g.full || g.finished != g.stored.finished || g.replays != g.stored.replays:
 		return true
 	case g.mark == g.stored:
 		return false
@@ -48,7 +48,7 @@ func (w *worker) roundDue(now time.Time) (due time.Time, full bool) {
 	for _, g := range w.owned {
 		w.pending += g.state.Pending()
 		if w.needsCommit(g, now) {
-			needed, awaited = true, awaited || g.stored.source < w.state.Flush
+			needed, awaited = true, awaited || g.stored.source < w.state.Flush || g.replays != g.stored.replays
 		}
 		urgent = urgent || g.full || g.finished != g.stored.finished
 		if g.mark != g.stored {

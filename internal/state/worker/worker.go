@@ -42,6 +42,8 @@ type worker struct {
 	waitingBytes int
 	haltAt       time.Time // set by a violation
 
+	replays replays
+
 	highWater  highWater // the latest that has been read up to
 	ahead      highWater // one that has not
 	seeking    bool
@@ -138,6 +140,9 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 	if !w.ahead.time.IsZero() && w.through >= w.ahead.seq && w.input.batches != nil {
 		w.highWater, w.ahead = w.ahead, highWater{}
 	}
+	if err := w.loadReplays(ctx); err != nil {
+		return wake, false, err
+	}
 	wake = w.haltAt
 	for _, g := range w.owned {
 		if err := w.advance(g, now); err != nil {
@@ -146,6 +151,9 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 		if g.failure != nil {
 			wake = earliest(wake, g.retryAt)
 		}
+	}
+	if _, more := w.nextReplays(); more {
+		wake = now
 	}
 	w.paceApplied(now)
 	if !slices.ContainsFunc(w.owned, func(g *group) bool { return !g.finished }) {

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/state/worker"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/natstest"
@@ -198,7 +199,7 @@ func (w *world) checkKeyed(p *control.Pipeline) error {
 		w.must(err)
 		state = append(entry.AppendJSON(state), '\n')
 	}
-	for letter, err := range worker.DeadLetters(w.t.Context(), p) {
+	for letter, err := range wire.DeadLetters(w.t.Context(), p) {
 		w.must(err)
 		line, err := letter.MarshalJSON()
 		w.must(err)
