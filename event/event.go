@@ -15,7 +15,8 @@ import (
 
 // Event is one record of a pipeline's source. A test can write one as a literal.
 type Event struct {
-	// Data is the record as it came: a message's body, or one line of a pack.
+	// Data is the record as it came, a message's body or one line of a pack,
+	// or what the pipeline's shaping has made of that.
 	Data []byte
 	// Text says that Data is a line of text, whose one field is "line".
 	Text bool
@@ -30,6 +31,11 @@ type Event struct {
 	// record's place in that message. Together they identify the record.
 	Sequence uint64
 	Index    int
+	// Element tells apart, from 1, the records that --unwrap and --explode made
+	// of one. It is 0 for any other.
+	Element int
+	// Stored is when NATS stored the message.
+	Stored time.Time
 }
 
 // Type returns the record's "type" field, which for a CloudEvent in either mode
@@ -94,6 +100,6 @@ func (e Event) scan(path string) (*record.Scanner, error) {
 	if err != nil {
 		return nil, err
 	}
-	message := record.Message{Subject: e.Subject, Header: e.Header}
+	message := record.Message{Seq: e.Sequence, Time: e.Stored, Subject: e.Subject, Header: e.Header}
 	return s, s.Scan(&record.Record{Msg: &message, Data: e.Data, Text: e.Text})
 }

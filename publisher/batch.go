@@ -80,11 +80,14 @@ func (b *Batch) prepare(event any) (line []byte, group int, err error) {
 		}
 		data = b.encoded.Bytes()
 	}
-	if group, err = b.program.Group(&record.Record{Msg: &record.Message{}, Data: bytes.TrimSpace(data)}); err != nil {
+	group, split, err := b.program.Group(&record.Record{Msg: &record.Message{}, Data: bytes.TrimSpace(data)})
+	switch {
+	case err != nil:
 		return nil, 0, err
-	}
-	if !s.SkipShuffle {
+	case !s.SkipShuffle:
 		group = -1
+	case split:
+		return nil, 0, program.ErrSplit
 	}
 	line = b.program.Fields().JSON()
 	if most := b.publisher.in.MaxData(); len(line) >= most {

@@ -71,6 +71,8 @@ func open(ctx context.Context, js jetstream.JetStream, name string) (*Publisher,
 		return nil, ErrClosed
 	case !p.Spec.OwnsSource():
 		return nil, errors.New("it has no stream of its own: publish to its source with any NATS client")
+	case p.Spec.Payload != "":
+		return nil, errors.New("it makes one record of each message (--payload raw): publish a message for each event with any NATS client")
 	case strings.HasPrefix(p.Spec.Key, "subject:") || strings.HasPrefix(p.Spec.Key, "header:"):
 		return nil, fmt.Errorf("its key is %s, which the events of a pack cannot each have: publish a message for each with any NATS client", p.Spec.Key)
 	}

@@ -20,6 +20,9 @@ import (
 // doubts go into Notes.
 func (in *Inputs) Check(ctx context.Context, s spec.Spec) error {
 	in.checkHeader(s)
+	if err := in.checkShaping(ctx, s); err != nil {
+		return err
+	}
 	needed, wanted, err := fieldsOf(s)
 	if err != nil {
 		return err
@@ -73,7 +76,7 @@ func fieldsOf(s spec.Spec) (needed, wanted []string, err error) {
 // check adds the file's first records to the sample of all files, and says which
 // of the fields this one lacks, and what else is in doubt.
 func (f *file) check(ctx context.Context, s spec.Spec, all *record.FieldSample, fields []string) (doubts []string, err error) {
-	records, err := f.first(ctx, sampleRecords, nil)
+	records, err := f.shaped(ctx, s)
 	if err != nil {
 		return nil, err
 	}

@@ -18,13 +18,13 @@ import (
 func (in *Inputs) Columns(ctx context.Context, s spec.Spec) (string, error) {
 	header := in.header()
 	switch {
-	case s.Columns != "" || !format.HasColumns(s.Format) || header == nil, s.InferTypes && in.Live():
+	case s.Columns != "" || !format.HasColumns(s.Format) || header == nil, s.InferTypes && in.Live(), s.Shapes() && !s.InferTypes:
 		return "", nil
 	case !s.InferTypes:
 		columns := format.NameColumns(nil, header)
 		return format.JoinColumns(columns[:min(len(columns), format.MaxColumns)]), nil
 	}
-	p, err := program.Compile(program.Config{})
+	p, err := program.Compile(s.Written())
 	if err != nil {
 		return "", err
 	}
@@ -32,12 +32,16 @@ func (in *Inputs) Columns(ctx context.Context, s spec.Spec) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	numbers, err := numbersOf(s)
+	if err != nil {
+		return "", err
+	}
 	for _, f := range in.files {
-		styles, err := f.numberStyles(ctx, numberFields{anyField: true})
+		styles, err := f.numberStyles(ctx, numbers)
 		if err == nil {
 			err = f.messages(ctx, math.MaxInt, math.MaxInt, styles, func(m *record.Message) {
 				for r := range p.Records(m) {
-					if p.Read(r) == nil {
+					if r.Skipped == 0 && p.Read(r) == nil {
 						inference.Add(p.Fields().JSON())
 					}
 				}

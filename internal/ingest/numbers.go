@@ -14,8 +14,9 @@ import (
 
 // numberFields are the fields that a pipeline reads as numbers.
 type numberFields struct {
-	names    []string // sorted
-	anyField bool     // a handler, or --infer-types, may ask for others
+	names    []string    // sorted
+	copies   [][2]string // the names that --set gives to fields, and those fields
+	anyField bool        // a handler, or --infer-types, may ask for others
 }
 
 func numbersOf(s spec.Spec) (numberFields, error) {
@@ -40,8 +41,10 @@ func numbersOf(s spec.Spec) (numberFields, error) {
 			}
 		}
 	}
-	slices.Sort(fields)
-	return numberFields{names: slices.Compact(fields), anyField: s.Handler != "" || s.InferTypes}, nil
+	n := numberFields{names: fields, anyField: s.Handler != "" || s.InferTypes}
+	err := n.addShaping(s)
+	n.names = slices.Compact(slices.Sorted(slices.Values(n.names)))
+	return n, err
 }
 
 // otherFields is the key, among a pack's styles, of the fields that have none.
@@ -62,6 +65,7 @@ func (f *file) numberStyles(ctx context.Context, numbers numberFields) (map[stri
 		styles[otherFields] = record.DecimalComma
 	case f.info.Format == input.CSV && (len(numbers.names) > 0 || numbers.anyField):
 		err = f.sampleColumns(ctx, numbers, styles)
+		numbers.copyStyles(styles)
 	case f.info.Format == "": // Live, with nothing yet to go by: each number must speak for itself.
 		styles[otherFields] = record.Unsettled
 	}

@@ -54,8 +54,13 @@ type RecordPreview struct {
 	Path string `json:"path,omitempty"`
 	// DeadLetter is why a stage would not take the record.
 	DeadLetter string `json:"dead_letter,omitempty"`
-	// Data is the start of the record.
+	// Data is the start of the record as it came.
 	Data string `json:"data"`
+	// Element counts the records that --unwrap and --explode made of it, from 1.
+	Element int `json:"element,omitempty"`
+	// Filtered says that shaping leaves it out, and Shaped is the start of what shaping makes of it.
+	Filtered bool   `json:"filtered,omitempty"`
+	Shaped   string `json:"shaped,omitempty"`
 }
 
 // Preview shows the first records of each input under a normalized spec. Records
@@ -110,7 +115,8 @@ func newPreviewer(s spec.Spec) (p *previewer, err error) {
 			return nil, err
 		}
 	}
-	shown := program.Config{Time: s.Time, TimeFormat: s.TimeFormat, Timezone: s.Timezone}
+	shown := s.Shaped()
+	shown.Time = s.Time
 	for _, name := range p.numbers.names {
 		shown.Fields = append(shown.Fields, memberPath(name))
 	}
@@ -143,14 +149,39 @@ func (p *previewer) input(ctx context.Context, f *file) (InputPreview, error) {
 	}
 	records, err := f.first(ctx, previewRecords, styles)
 	for i := range records {
-		shown.Records = append(shown.Records, p.record(&records[i]))
+		shown.Records = append(shown.Records, p.records(&records[i])...)
 	}
 	return shown, err
 }
 
-func (p *previewer) record(r *record.Record) RecordPreview {
-	shown := RecordPreview{Data: fmt.Sprintf("%.200s", r.Data), Numbers: map[string]string{}}
+// records shows the first few of what a record is shaped into.
+func (p *previewer) records(came *record.Record) (shown []RecordPreview) {
+	for r := range p.shown.Shape(came) {
+		if r.Element > previewRecords {
+			break
+		}
+		shown = append(shown, p.shaped(r, came.Data))
+	}
+	return shown
+}
+
+// shaped shows one result of shaping, beside the record that came.
+func (p *previewer) shaped(r *record.Record, came []byte) RecordPreview {
+	shown := RecordPreview{Filtered: true}
+	if r.Skipped == 0 {
+		shown = p.record(r)
+	}
 	_, shown.Line = r.Place()
+	shown.Data, shown.Element = fmt.Sprintf("%.200s", came), r.Element
+	if written := cmp.Or(p.files, p.shown); p.spec.Shapes() && !shown.Filtered && written.Read(r) == nil {
+		shown.Shaped = fmt.Sprintf("%.1000s", written.Fields().JSON())
+	}
+	return shown
+}
+
+// record shows where a shaped record goes.
+func (p *previewer) record(r *record.Record) RecordPreview {
+	shown := RecordPreview{Numbers: map[string]string{}}
 	if err := cmp.Or(p.key(r, &shown), p.place(r, &shown)); err != nil {
 		shown.DeadLetter = err.Error()
 	}

@@ -28,8 +28,10 @@ func PreviewStream(ctx context.Context, js jetstream.JetStream, origin source.Or
 		for r := range p.shown.Records((*record.Message)(&messages[i])) {
 			if len(shown.Records) == previewRecords {
 				break
+			} else if r.Skipped == record.Empty {
+				continue
 			}
-			one := p.record(r)
+			one := p.shaped(r, r.Source().Data)
 			one.Sequence = messages[i].Seq
 			shown.Records = append(shown.Records, one)
 		}

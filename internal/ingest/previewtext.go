@@ -35,6 +35,7 @@ func (p *Preview) WriteText(w io.Writer) error {
 			}
 		}
 		writeTable(&out, in.Records)
+		writeShaping(&out, in.Records)
 	}
 	_, err := w.Write(out.Bytes())
 	return err
@@ -91,6 +92,32 @@ func writeTable(out *bytes.Buffer, records []RecordPreview) {
 	_ = table.Flush() // A bytes.Buffer does not fail.
 }
 
+// writeShaping shows each record before and after, if shaping is at work.
+func writeShaping(out *bytes.Buffer, records []RecordPreview) {
+	if !slices.ContainsFunc(records, func(r RecordPreview) bool { return r.Filtered || r.Shaped != "" }) {
+		return
+	}
+	for _, r := range records {
+		if r.Element <= 1 {
+			fmt.Fprintf(out, "\n  %-6d before  %s\n", cmp.Or(r.Sequence, uint64(r.Line)), record.Printable(r.Data))
+		}
+		after := cmp.Or(r.Shaped, "dead letter: "+r.DeadLetter)
+		if r.Filtered {
+			after = "filtered"
+		}
+		fmt.Fprintf(out, "  %-6s after   %s\n", r.place(), record.Printable(after))
+	}
+}
+
+// place is the line or the sequence and, of an array's records, which one it is.
+func (r RecordPreview) place() string {
+	place := strconv.FormatUint(cmp.Or(r.Sequence, uint64(r.Line)), 10)
+	if r.Element > 0 {
+		place += "." + strconv.Itoa(r.Element)
+	}
+	return place
+}
+
 func (r RecordPreview) cells() []string {
 	var key, group, at string
 	if r.Key != nil {
@@ -103,11 +130,13 @@ func (r RecordPreview) cells() []string {
 	for _, name := range slices.Sorted(maps.Keys(r.Numbers)) {
 		numbers = append(numbers, name+"="+r.Numbers[name])
 	}
-	last := clip(r.Data)
+	last := clip(cmp.Or(r.Shaped, r.Data))
 	if r.DeadLetter != "" {
 		last = "dead letter: " + r.DeadLetter
+	} else if r.Filtered {
+		last = "filtered"
 	}
-	return []string{strconv.FormatUint(cmp.Or(r.Sequence, uint64(r.Line)), 10), key, group, at, strings.Join(numbers, " "), r.Path, last}
+	return []string{r.place(), key, group, at, strings.Join(numbers, " "), r.Path, last}
 }
 
 func clip(text string) string {

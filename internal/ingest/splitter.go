@@ -47,7 +47,7 @@ func newSplitter(s spec.Spec, p *packer) (*splitter, error) {
 // groupOf is 0 for a record with no usable key; that group's worker dead-letters it.
 func (s *splitter) groupOf(rec input.Record) int {
 	s.current.Data, s.current.Rejected = rec.Data, rec.Rejected
-	group, _ := s.program.Group(&s.current)
+	group, _, _ := s.program.Group(&s.current)
 	return group
 }
 

@@ -101,6 +101,8 @@ const (
 	fromSubject
 	fromHeader
 	fromAttribute
+	fromSequence
+	fromTime
 )
 
 // field is a parsed path.
@@ -118,6 +120,12 @@ type field struct {
 
 func parseField(path string) (field, error) {
 	f := field{path: path, name: path}
+	switch path {
+	case "message:sequence":
+		return field{path: path, origin: fromSequence}, nil
+	case "message:time":
+		return field{path: path, origin: fromTime}, nil
+	}
 	prefix, rest, found := strings.Cut(path, ":")
 	if found && slices.Contains([]string{"field", "subject", "header", "ce"}, prefix) {
 		f.name = rest

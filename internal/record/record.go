@@ -76,6 +76,13 @@ type Record struct {
 	// Replay is nil unless the record comes back from a dead letter.
 	Replay *Replay
 
+	// Element numbers the records that --unwrap and --explode made of one, from 1. It is 0 for any other.
+	Element int
+	// Origin is set if shaping has changed Data: see [Record.Source].
+	Origin Origin
+	// Skipped says that the record is only to be counted: see [Tally.Count].
+	Skipped Skip
+
 	// whole saves Scan a search of the headers: Split has found that the
 	// record is not the body of a binary CloudEvent.
 	whole bool
@@ -87,6 +94,12 @@ type Replay struct {
 	Line, Element int
 	// Timeless says that the letter kept no time, so that the message's is only a stand-in.
 	Timeless bool
+}
+
+// Whole returns r as a record that is known not to be the body of a binary CloudEvent.
+func (r Record) Whole() Record {
+	r.whole = true
+	return r
 }
 
 type messageKind int

@@ -102,6 +102,18 @@ func (s *FieldSample) Err() error {
 	return errors.New(strings.Join(problems, "\n"))
 }
 
+// Lacking reports whether records were read and none had path i.
+func (s *FieldSample) Lacking(i int) bool { return s.records > 0 && !s.found[i] }
+
+// Lacks says what the records have in place of path i, and whether that is spelt so much like it
+// that the path is most likely a slip.
+func (s *FieldSample) Lacks(i int) (problem string, slip bool) {
+	f, names := &s.scanner.fields[i], slices.Sorted(maps.Keys(s.names))
+	problem = fmt.Sprintf("no `%s`; %s", Printable(f.path), s.hint(f, names))
+	near, ok := Nearest(f.name, names)
+	return problem, ok && levenshtein.ComputeDistance(fold(f.name), fold(near)) <= 2
+}
+
 func (s *FieldSample) hint(f *field, names []string) string {
 	const listed = 12
 	switch {

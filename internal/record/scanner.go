@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
@@ -28,7 +30,8 @@ type Scanner struct {
 
 // NewScanner returns a scanner for the given paths; Value takes an index into
 // them. A path is a member's name, names joined by dots, "subject:",
-// "subject:N", "header:NAME" or "ce:ATTRIBUTE". After "field:" comes a member's
+// "subject:N", "header:NAME", "ce:ATTRIBUTE", "message:sequence" or
+// "message:time". After "field:" comes a member's
 // path, whatever it starts with.
 func NewScanner(paths ...string) (*Scanner, error) {
 	s := &Scanner{fields: make([]field, len(paths))}
@@ -45,7 +48,7 @@ func NewScanner(paths ...string) (*Scanner, error) {
 		case fromAttribute:
 			s.envelope.watch(&s.root)
 			f.nodes = []*node{s.root.add(f.name)}
-		case fromSubject, fromHeader:
+		case fromSubject, fromHeader, fromSequence, fromTime:
 		}
 		s.fields[i] = f
 	}
@@ -140,6 +143,18 @@ func (p *parser) explain(doc []byte, end int) error {
 	}
 }
 
+// ParseValue reads text as one JSON value of any kind, and puts it on one line.
+func ParseValue(text []byte) (Value, error) {
+	var p parser
+	text = trimBody(text)
+	if end := p.value(text, 0, maxNesting, nil); end != len(text) {
+		return Value{}, p.explain(text, end)
+	} else if p.newlines {
+		text = appendCompact(nil, text)
+	}
+	return valueOf(text), nil
+}
+
 // Path returns path i as it was given.
 func (s *Scanner) Path(i int) string { return s.fields[i].path }
 
@@ -161,6 +176,10 @@ func (s *Scanner) Value(i int) Value {
 		if value, ok := s.msg.HeaderValue(f.name); ok {
 			return s.quote(value)
 		}
+	case fromSequence, fromTime:
+		if s.msg != nil {
+			return s.ofMessage(f.origin)
+		}
 	case fromSubject:
 		if s.msg != nil {
 			if token := subjectToken(s.msg.Subject, f.token); token != "" {
@@ -171,18 +190,25 @@ func (s *Scanner) Value(i int) Value {
 	return Value{}
 }
 
-func (s *Scanner) first(nodes []*node) Value {
+func (s *Scanner) found(nodes []*node) *node {
 	for _, n := range nodes {
-		if n.pass != s.parser.pass || s.doc == nil {
-			continue
+		if n.pass == s.parser.pass && s.doc != nil {
+			return n
 		}
-		if n.start >= len(s.doc) {
-			start, end := n.start-len(s.doc), n.end-len(s.doc)
-			return valueOf(s.decoded[start:end:end])
-		}
+	}
+	return nil
+}
+
+func (s *Scanner) first(nodes []*node) Value {
+	switch n := s.found(nodes); {
+	case n == nil:
+		return Value{}
+	case n.start >= len(s.doc):
+		start, end := n.start-len(s.doc), n.end-len(s.doc)
+		return valueOf(s.decoded[start:end:end])
+	default:
 		return valueOf(s.doc[n.start:n.end:n.end])
 	}
-	return Value{}
 }
 
 // HeaderText returns a header or a subject, which NATS lets hold any bytes, as UTF-8.
@@ -203,6 +229,17 @@ func (s *Scanner) quote(text string) Value {
 	start := len(s.arena)
 	s.arena = AppendString(s.arena, HeaderText(text))
 	return Value{String, s.built(start)}
+}
+
+// ofMessage returns message:sequence or message:time.
+func (s *Scanner) ofMessage(o origin) Value {
+	start := len(s.arena)
+	if o == fromSequence {
+		s.arena = strconv.AppendUint(s.arena, s.msg.Seq, 10)
+	} else {
+		s.arena = append(s.msg.Time.UTC().AppendFormat(append(s.arena, '"'), time.RFC3339Nano), '"')
+	}
+	return valueOf(s.built(start))
 }
 
 // Number returns the number or numeric string at path i as Value.AppendNumber does,
@@ -230,6 +267,12 @@ func (s *Scanner) Number(i int) ([]byte, error) {
 func (s *Scanner) Style(name string) Style {
 	s.readStyles()
 	return s.styles.of(name)
+}
+
+// StyleAt is Style for the field at path i.
+func (s *Scanner) StyleAt(i int) Style {
+	s.readStyles()
+	return s.fields[i].style
 }
 
 func (s *Scanner) readStyles() {

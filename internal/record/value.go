@@ -88,7 +88,7 @@ func (v Value) Excerpt() string {
 }
 
 // Members yields the members of a valid JSON object, in order and with any
-// repeats. Names are unescaped, and valid until the next is yielded.
+// repeats, and nothing for any other value. Names are unescaped.
 func Members(object []byte) iter.Seq2[[]byte, Value] {
 	return func(yield func([]byte, Value) bool) { members(object, yield) }
 }
@@ -116,19 +116,21 @@ func members(b []byte, yield func([]byte, Value) bool) {
 	}
 }
 
-// Elements yields the elements of a valid JSON array.
+// Elements yields the elements of a valid JSON array, and nothing for any other value.
 func Elements(array []byte) iter.Seq[Value] {
-	return func(yield func(Value) bool) {
-		var p parser
-		i := p.space(array, 0)
-		for before := byte('['); at(array, i) == before; before = ',' {
-			i = p.space(array, i+1)
-			end := p.value(array, i, maxNesting, nil)
-			if end < 0 || !yield(valueOf(array[i:end:end])) {
-				return
-			}
-			i = p.space(array, end)
+	return func(yield func(Value) bool) { elements(array, yield) }
+}
+
+func elements(b []byte, yield func(Value) bool) {
+	var p parser
+	i := p.space(b, 0)
+	for before := byte('['); at(b, i) == before; before = ',' {
+		i = p.space(b, i+1)
+		end := p.value(b, i, maxNesting, nil)
+		if end < 0 || !yield(valueOf(b[i:end:end])) {
+			return
 		}
+		i = p.space(b, end)
 	}
 }
 

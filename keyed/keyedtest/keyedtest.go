@@ -147,6 +147,9 @@ func (p *Pipeline) apply(e any, route func(*record.Record) int) error {
 	}
 	p.engine.Stored(&p.clock, m)
 	for r := range p.engine.Records(m) {
+		if r.Skipped != 0 {
+			continue
+		}
 		index := route(r)
 		if err := p.advance(p.clock.Watermark, index); err != nil {
 			return err

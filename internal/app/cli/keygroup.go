@@ -70,7 +70,7 @@ func printGroups(out io.Writer, values io.Reader, scheme partition.Scheme) error
 		if !json.Valid(value) {
 			return spec.Errorf("line %d is not a JSON value; put a string in double quotes, or give keys as arguments", n)
 		}
-		group, err := keys.Group(&record.Record{Msg: &record.Message{}, Data: fmt.Appendf(nil, `{"key":%s}`, value)})
+		_, group, err := keys.Key(&record.Record{Msg: &record.Message{}, Data: fmt.Appendf(nil, `{"key":%s}`, value)})
 		if err != nil {
 			return spec.Errorf("line %d: %w", n, err)
 		}

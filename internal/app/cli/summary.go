@@ -7,6 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/millrace/millrace/internal/app/run"
+	"github.com/millrace/millrace/internal/record"
 )
 
 const topCauses = 5
@@ -46,6 +47,7 @@ func printSummary(w io.Writer, s run.Summary, where string) {
 
 func printCauses(w io.Writer, s run.StageSummary, pipeline string) {
 	printPassed(w, "  ", s.Record)
+	printTally(w, "  ", s.Tally, s.Records+s.DeadLetters)
 	if s.DeadLetters == 0 {
 		fmt.Fprintln(w, "  no dead letters")
 		return
@@ -53,5 +55,22 @@ func printCauses(w io.Writer, s run.StageSummary, pipeline string) {
 	fmt.Fprintf(w, "  %s; see `millrace dead-letters %s`\n", counted(s.DeadLetters, "dead letter"), pipeline)
 	for _, cause := range s.Commonest(topCauses) {
 		fmt.Fprintf(w, "  %8s  %s\n", humanize.Comma(s.Causes[cause]), cause)
+	}
+}
+
+// printTally accounts for what is not among the used records, which are those kept and the dead letters.
+func printTally(w io.Writer, indent string, t record.Tally, used int64) {
+	if t.Filtered+t.Exploded > 0 {
+		fmt.Fprintf(w, "%s%s read", indent, counted(used+t.Filtered-t.Exploded, "record"))
+		if t.Exploded > 0 {
+			fmt.Fprintf(w, ", exploded into %s", humanize.Comma(used+t.Filtered))
+		}
+		if fmt.Fprintf(w, ", %s filtered", humanize.Comma(t.Filtered)); used == 0 {
+			fmt.Fprint(w, ": every record was filtered out")
+		}
+		fmt.Fprintln(w)
+	}
+	if t.Empty > 0 {
+		fmt.Fprintf(w, "%s%s\n", indent, counted(t.Empty, "empty message"))
 	}
 }

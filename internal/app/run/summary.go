@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/gap"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/worker"
 )
@@ -38,6 +39,7 @@ type StageSummary struct {
 	Records     int64            `json:"records"`
 	DeadLetters int64            `json:"dead_letters"`
 	Causes      map[string]int64 `json:"causes,omitempty"`
+	record.Tally
 	// Record is what the stage lacks of the source.
 	gap.Record
 }
@@ -115,7 +117,7 @@ func summarizeFiles(ctx context.Context, p *control.Pipeline, t *target.Target) 
 		progress, err = p.Progress(ctx, control.Files)
 	}
 	return &FilesSummary{
-		StageSummary{written.Records, max(written.DeadLetters, progress.DeadLetters), progress.Causes, gap.Record(written.Passed)},
+		StageSummary{written.Records, max(written.DeadLetters, progress.DeadLetters), progress.Causes, written.Tally, gap.Record(written.Passed)},
 		t.Location.String(), written.Files, written.Bytes, written.Destinations, false, cmp.Or(written.Source, &commit.Range{}).Last,
 	}, err
 }
@@ -131,7 +133,7 @@ func summarizeKeyed(ctx context.Context, p *control.Pipeline) (*KeyedSummary, er
 	}
 	top, err := worker.Top(ctx, p, topKeys)
 	return &KeyedSummary{
-		StageSummary{progress.Records, progress.DeadLetters, progress.Causes, passed}, progress.Keys, progress.Dropped, progress.Outputs, top,
+		StageSummary{progress.Records, progress.DeadLetters, progress.Causes, progress.Tally, passed}, progress.Keys, progress.Dropped, progress.Outputs, top,
 		progress.Late, p.Spec.Aggregate != "", p.Spec.KeyedWindows(),
 	}, err
 }

@@ -49,7 +49,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 	settings, progress := &f.state.Spec, s.progress
 	stage := Stage{
 		Name: s.name, Leader: progress.Leader, Reported: progress.Time, Through: progress.Through,
-		Records: progress.Records, DeadLetters: progress.DeadLetters, Causes: sortCauses(progress.Causes), Problems: []Problem{},
+		Records: progress.Records, DeadLetters: progress.DeadLetters, Tally: progress.Tally, Causes: sortCauses(progress.Causes), Problems: []Problem{},
 		Reading: s.reading,
 	}
 	if s.oldestSeq > 0 && s.oldestSeq <= f.last {

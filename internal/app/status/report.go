@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/record"
 )
 
 // Health is the verdict on a pipeline or a stage.
@@ -118,7 +119,8 @@ type Stage struct {
 	LagSeconds float64 `json:"lag_seconds"`
 	Rate       float64 `json:"rate"` // records a second
 
-	Records     int64     `json:"records"`
+	Records int64 `json:"records"`
+	record.Tally
 	DeadLetters int64     `json:"dead_letters"`
 	Causes      []Cause   `json:"causes"` // the most frequent first
 	Waiting     string    `json:"waiting,omitempty"`

@@ -123,6 +123,15 @@ func (p *page) stage(s Stage) {
 	if s.Keyed != nil {
 		p.keyed(s.Keyed)
 	}
+	if s.Filtered > 0 {
+		p.field("filtered", "%s", humanize.Comma(s.Filtered))
+	}
+	if s.Exploded > 0 {
+		p.field("exploded", "%s more than were read", humanize.Comma(s.Exploded))
+	}
+	if s.Empty > 0 {
+		p.field("empty", "%s of the messages", humanize.Comma(s.Empty))
+	}
 	if s.DeadLetters > 0 {
 		p.field("dead letters", "%s", humanize.Comma(s.DeadLetters))
 	}

@@ -168,6 +168,8 @@ func (g *Gatherer) Next() (step Step, ok bool, err error) {
 	watermark, records := g.Watermark, g.Totals.Records
 	for r := range inOrder(parts) {
 		g.addFiles(r, watermark)
+		g.Unwritten.Add(r.Tally)
+		g.Totals.Tally.Add(r.Tally)
 		if !r.Passed.IsZero() {
 			g.Lacks, g.Totals.Passed = g.Lacks.With(r.Passed), g.Totals.Passed.With(r.Passed)
 		}

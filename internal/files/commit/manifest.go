@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/pipeline/gap"
+	"github.com/millrace/millrace/internal/record"
 )
 
 // GlobalWindow is the window of an unwindowed write, and of a commit that
@@ -75,6 +76,8 @@ type Manifest struct {
 	V int `json:"v"`
 	Header
 	Counts
+	// Tally counts what the commit's Source held besides Gathered.
+	record.Tally
 	Passed
 	Files       []Entry `json:"files"`
 	DeadLetters []Entry `json:"dead_letters,omitempty"`

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/record"
 )
 
 // Plan maps a round's temp objects to final names. It is stored in the target
@@ -21,6 +22,7 @@ type Plan struct {
 type PlannedCommit struct {
 	Header
 	Counts
+	record.Tally
 	Passed
 	Files []PlannedFile `json:"files,omitempty"`
 	// DeadLetters stand under their names already.
@@ -52,7 +54,7 @@ func (f *PlannedFile) Entry() Entry {
 
 // Manifest returns the commit's manifest, given the entry of each of its files.
 func (c *PlannedCommit) Manifest(files []Entry) *Manifest {
-	m := &Manifest{V: Version, Header: c.Header, Counts: c.Counts, Passed: c.Passed, Files: files}
+	m := &Manifest{V: Version, Header: c.Header, Counts: c.Counts, Tally: c.Tally, Passed: c.Passed, Files: files}
 	for _, d := range c.DeadLetters {
 		m.DeadLetters = append(m.DeadLetters, d.Entry)
 	}

@@ -1,8 +1,10 @@
 package commit
 
 import (
-	"github.com/millrace/millrace/internal/pipeline/gap"
 	"slices"
+
+	"github.com/millrace/millrace/internal/pipeline/gap"
+	"github.com/millrace/millrace/internal/record"
 )
 
 // FileResult is one of the Parts messages in which an attempt at a bundle
@@ -23,6 +25,8 @@ type FileResult struct {
 	CutSeq uint64 `json:"cut_seq,omitempty"`
 	// Window is there when the pipeline is windowed and Files is not empty.
 	Window *Window `json:"window,omitempty"`
+	// Tally counts what the bundle held that is in no file. It rides on one part.
+	record.Tally
 	// Passed is what the bundle lacks of its range of the source. It rides on one part.
 	Passed gap.Record `json:"passed,omitzero"`
 	// DeadLetters may ride on any part, whatever its destination.

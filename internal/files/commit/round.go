@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/pipeline/gap"
+	"github.com/millrace/millrace/internal/record"
 )
 
 const (
@@ -42,7 +43,8 @@ type Round struct {
 type frozen struct {
 	Header
 	counts Counts
-	passed gap.Record // not in the digest, which a build that knows no gaps must agree on
+	passed gap.Record   // not in the digest, which a build that knows no gaps must agree on
+	tally  record.Tally // nor is this
 	start  Millis
 	pane   *pane
 	dead   []DeadLetters
@@ -84,7 +86,7 @@ func (r *Round) Plan() (*Plan, error) {
 		return nil, err
 	}
 	for _, c := range r.commits {
-		planned := PlannedCommit{Header: c.Header, Counts: c.counts, Passed: Passed(c.passed), DeadLetters: c.dead}
+		planned := PlannedCommit{Header: c.Header, Counts: c.counts, Tally: c.tally, Passed: Passed(c.passed), DeadLetters: c.dead}
 		for _, folder := range slices.Sorted(maps.Keys(c.pane.Destinations)) {
 			shards := r.config.shard(c.pane.Destinations[folder].sorted(), c.pane.Late)
 			for i, from := range shards {

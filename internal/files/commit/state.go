@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/pipeline/gap"
+	"github.com/millrace/millrace/internal/record"
 )
 
 // MaxCauses is the most causes by which dead letters are counted; the rest are "other".
@@ -28,6 +29,8 @@ type state struct {
 	// Source and Counts are those of the next commit, so far.
 	Source *Range `json:"source,omitempty"`
 	Counts Counts `json:"ledger"`
+	// Unwritten is that commit's tally.
+	Unwritten record.Tally `json:"tally,omitzero"`
 	// Lacks is what that commit's Source lacks.
 	Lacks gap.Record `json:"lacks,omitzero"`
 
@@ -64,6 +67,7 @@ type Totals struct {
 	Causes      map[string]int64 `json:"causes,omitempty"`
 	// Commits counts those of the rounds that have been returned.
 	Commits int64 `json:"commits"`
+	record.Tally
 	// Passed is what the bundles taken lack of the source.
 	Passed gap.Record `json:"passed,omitzero"`
 }

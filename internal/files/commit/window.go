@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/gap"
+	"github.com/millrace/millrace/internal/record"
 )
 
 const (
@@ -198,8 +199,8 @@ func (g *Gatherer) commit(round *Round, h Header, start Millis, p *pane) {
 	for _, d := range g.Dead {
 		g.Counts.Waiting -= d.Records
 	}
-	round.commits = append(round.commits, frozen{Header: h, counts: g.Counts, passed: g.Lacks, start: start, pane: p, dead: g.Dead})
+	round.commits = append(round.commits, frozen{Header: h, counts: g.Counts, passed: g.Lacks, tally: g.Unwritten, start: start, pane: p, dead: g.Dead})
 	g.Totals.Commits++
-	g.Lacks = gap.Record{}
+	g.Lacks, g.Unwritten = gap.Record{}, record.Tally{}
 	g.Counts.Gathered, g.Dead = 0, nil
 }

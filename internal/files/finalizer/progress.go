@@ -14,7 +14,7 @@ func (t *term) progress() control.Progress {
 	s := t.gatherer.Status()
 	p := control.Progress{
 		Leader: t.process, Through: s.Through, Barrier: s.Barrier, Waiting: t.waiting(s),
-		Records: s.Records, DeadLetters: s.DeadLetters, Causes: s.Causes, Settled: s.Settled,
+		Records: s.Records, DeadLetters: s.DeadLetters, Causes: s.Causes, Settled: s.Settled, Tally: s.Tally,
 		Bundles: s.Bundles, Commits: t.commits, Files: t.committed.Files, Bytes: t.committed.Bytes, Passed: s.Passed,
 		Uncommitted: s.Uncommitted,
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/gap"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -20,6 +21,7 @@ type Summary struct {
 	DeadLetters int64 `json:"dead_letters"`
 	// Settled is how many of the dead letters were replayed or discarded. Records has those that were then written.
 	Settled int64 `json:"settled,omitempty"`
+	record.Tally
 	// Source is the range that the commits span, if the pipeline has a source.
 	Source *commit.Range `json:"source,omitempty"`
 	// Passed is what Source lacks.
@@ -59,6 +61,7 @@ func (t *tally) add(m *commit.Manifest) []string {
 	}
 	t.sum.Pipeline = m.Pipeline
 	t.sum.Commits++
+	t.sum.Tally.Add(m.Tally)
 	t.sum.Passed = commit.Passed(gap.Record(t.sum.Passed).With(gap.Record(m.Passed)))
 	for _, file := range m.Files {
 		t.destinations[file.Destination] = true

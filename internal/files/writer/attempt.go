@@ -40,6 +40,7 @@ type attempt struct {
 	id     string
 	format *format.Format
 	passed gap.Record
+	tally  record.Tally
 	temps  []string // every name that a put may have used
 }
 
@@ -114,6 +115,7 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 	if err := a.store.Hold(ctx, a.buffer, func(ctx context.Context, keep func(int64)) error { return a.sort(ctx, s, keep) }); err != nil {
 		return nil, err
 	}
+	a.tally = s.tally
 	return s.results(), a.p.NoteFilled(ctx, s.encoder.Filled())
 }
 
@@ -209,7 +211,7 @@ func (a *attempt) seal(ctx context.Context, f *file) error {
 // have landed, so the temp objects are the finalizer's to delete.
 func (a *attempt) announce(ctx context.Context, parts []commit.FileResult) error {
 	results := a.p.Results()
-	parts[0].Passed = a.passed
+	parts[0].Passed, parts[0].Tally = a.passed, a.tally
 	source.Warn(ctx, a.passed)
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(publishesAtOnce)

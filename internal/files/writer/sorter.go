@@ -45,6 +45,7 @@ type sorter struct {
 	pool       *chunkPool
 	firstShard int
 
+	tally  record.Tally
 	byKey  map[string]*group
 	groups []*group
 	open   []*file
@@ -68,6 +69,9 @@ func newSorter(s *spec.Spec, f *format.Format, pool *chunkPool, bundle int64) (*
 
 // add puts the record in its file, or among the dead letters.
 func (s *sorter) add(r *record.Record) error {
+	if !s.tally.Count(r) {
+		return nil
+	}
 	t, err := s.read(r)
 	if err != nil {
 		return s.addDeadLetter(s.letters.New(r, err.Error()))

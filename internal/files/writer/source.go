@@ -33,6 +33,9 @@ func (r *run) read(ctx context.Context, bundle commit.Bundle, p *program.Program
 			return err
 		}
 		missed.note(batch)
+		if err := r.p.AdmitEncoded(ctx, batch.Messages); err != nil {
+			return err
+		}
 		for i := range batch.Messages {
 			m := (*record.Message)(&batch.Messages[i])
 			if err := m.Check(); err != nil {
@@ -85,7 +88,7 @@ func (r *run) settleColumns(ctx context.Context, bundle commit.Bundle) error {
 
 // sample offers a bundle's readable records to a new inference, until that has enough.
 func (r *run) sample(ctx context.Context, bundle commit.Bundle, offer func(*format.Inference, []byte) (enough bool)) (*format.Inference, error) {
-	p, err := program.Compile(program.Config{})
+	p, err := program.Compile(r.p.Spec.Written())
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +97,7 @@ func (r *run) sample(ctx context.Context, bundle commit.Bundle, offer func(*form
 		return nil, err
 	}
 	err = r.read(ctx, bundle, p, &missed{}, func(rec *record.Record) error {
-		if p.Read(rec) == nil && offer(inference, p.Fields().JSON()) {
+		if rec.Skipped == 0 && p.Read(rec) == nil && offer(inference, p.Fields().JSON()) {
 			return errEnough
 		}
 		return nil

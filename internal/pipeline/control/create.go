@@ -67,7 +67,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	}
 	room.Of(r.js).Lay(ctx)
 	fresh := State{
-		ID: strings.ToLower(rand.Text()[:12]), Spec: d.Spec, Revision: 1, Created: time.Now().UTC(),
+		ID: strings.ToLower(rand.Text()[:12]), Spec: d.Spec, Revision: 1, Expands: true, Created: time.Now().UTC(),
 		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs, Named: d.Named,
 	}
 	if fresh.Columns == "" {

@@ -31,6 +31,7 @@ type Pipeline struct {
 
 func (r *Registry) handle(s State) *Pipeline {
 	p := &Pipeline{ID: s.ID, Spec: s.Spec, Revision: s.Revision, InForce: s.InForce()}
+	p.Spec.FirstRelease = !s.Expands
 	p.Layout = layout.New(r.js, r.Leases(), s.Spec.Name, s.ID)
 	p.formats = &formats{built: map[int]*format.Format{}}
 	p.cell = &cell{r, s.Spec.Name, s.ID}

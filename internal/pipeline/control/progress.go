@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spans"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/streams"
 )
 
@@ -30,6 +31,7 @@ type Progress struct {
 	Records     int64            `json:"records"` // written or applied
 	DeadLetters int64            `json:"dead_letters,omitempty"`
 	Causes      map[string]int64 `json:"causes,omitempty"` // of the dead letters
+	record.Tally
 	// Rejected counts the dead letters and drops since Records last rose. Report fills it in.
 	Rejected int64 `json:"rejected,omitempty"`
 	// Settled is the stage's position in its log of replays: see ReplayHead.

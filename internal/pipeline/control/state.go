@@ -78,6 +78,8 @@ type State struct {
 	// Inputs is the fingerprint of the files with which run made the pipeline.
 	Inputs string `json:"inputs,omitempty"`
 	Halt   *Halt  `json:"halt,omitempty"`
+	// Expands says that compressed bodies are expanded, as they are not by the first release, which drops this field.
+	Expands bool `json:"expands,omitempty"`
 	// Named says that the pipeline's name was given, and is not a run's default.
 	Named bool `json:"named,omitempty"`
 

@@ -26,7 +26,8 @@ type Keeper struct {
 
 // New returns the record's dead letter, which shares no bytes with it.
 func (k Keeper) New(r *record.Record, reason string) Letter {
-	l := Letter{V: Version, Stage: k.Stage, Reason: reason, Index: r.Index, Text: r.Text, Data: bytes.Clone(r.Data)}
+	r = new(r.Source()) // so that a replay shapes it afresh
+	l := Letter{V: Version, Stage: k.Stage, Reason: reason, Index: r.Index, Element: r.Element, Text: r.Text, Data: bytes.Clone(r.Data)}
 	m := r.Msg
 	if m == nil {
 		return l
@@ -48,6 +49,9 @@ func (k Keeper) New(r *record.Record, reason string) Letter {
 		if name == record.StylesHeader || containsFold(k.Headers, name) || mayKeep(name) && (kept || !m.IsPack() && (k.AllHeaders || describesBody(name))) {
 			l.setHeader(name, values...)
 		}
+	}
+	if encoding := m.Encoding(); encoding != "" && r.Rejected != "" && len(r.Data) == len(m.Data) {
+		l.setHeader(record.EncodingHeader, encoding) // it could not be expanded
 	}
 	for _, name := range k.Headers {
 		if l.File == "" && !l.hasHeader(name) && (old == nil || containsFold(k.NeedsHeaders, name)) {

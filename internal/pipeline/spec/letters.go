@@ -18,7 +18,7 @@ func (s *Spec) Letters(stage string) deadletter.Keeper {
 		Headers:      headersIn(slices.Concat(s.paths(deadletter.Files), s.paths(deadletter.Keyed))),
 		NeedsHeaders: headersIn(paths),
 		Windows:      stage == deadletter.Keyed && (s.AggregateWindow > 0 || s.SessionGap > 0),
-		AllHeaders:   stage == deadletter.Keyed && s.Handler != "" || s.KeyedWindows(),
+		AllHeaders:   s.Payload != "" || stage == deadletter.Keyed && s.Handler != "" || s.KeyedWindows(),
 	}
 	// A later revision may read the time. A batch has none, and must make the same files at any hour.
 	k.Time = k.NeedsTime || !s.Batch
@@ -50,7 +50,7 @@ func (s *Spec) paths(stage string) (paths []string) {
 	} else if timed {
 		paths = append(paths, s.Time)
 	}
-	return paths
+	return append(paths, s.shapingPaths()...)
 }
 
 func headersIn(paths []string) (names []string) {

@@ -24,7 +24,7 @@ const (
 
 // Normalize fills in the defaults and checks every setting. Its error is an *Error.
 func (s *Spec) Normalize() error {
-	for _, step := range []func() error{s.normalizeBounds, s.checkStages, s.checkSource, s.normalizeFiles, s.normalizeKeyed, s.normalizeKeyedOutput, s.normalizeTuning, s.checkGrammars} {
+	for _, step := range []func() error{s.normalizeBounds, s.checkStages, s.checkSource, s.normalizeFiles, s.normalizeKeyed, s.normalizeKeyedOutput, s.normalizeTuning, s.checkGrammars, s.normalizeShaping} {
 		if err := step(); err != nil {
 			return &Error{err}
 		}

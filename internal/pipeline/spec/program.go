@@ -11,9 +11,10 @@ func (s *Spec) FilesProgram(f *format.Format) (*program.Program, *format.Encoder
 	if err != nil {
 		return nil, nil, err
 	}
-	c := program.Config{Folders: destination, Fields: f.Fields(), Lines: s.Format == format.Text}
+	c := s.Written()
+	c.Folders, c.Fields, c.Lines = destination, f.Fields(), s.Format == format.Text
 	if s.Windowed() || destination.UsesTime() {
-		c.Time, c.TimeFormat, c.Timezone = s.Time, s.TimeFormat, s.Timezone
+		c.Time = s.Time
 	}
 	p, err := program.Compile(c)
 	if err != nil {
@@ -25,5 +26,7 @@ func (s *Spec) FilesProgram(f *format.Format) (*program.Program, *format.Encoder
 
 // KeyProgram compiles what a publisher needs: the key of each record, if the pipeline has one.
 func (s *Spec) KeyProgram() (*program.Program, error) {
-	return program.Compile(program.Config{Key: s.Key, Scheme: s.Scheme()})
+	c := s.Shaped()
+	c.Key, c.Scheme = s.Key, s.Scheme()
+	return program.Compile(c)
 }

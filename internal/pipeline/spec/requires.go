@@ -11,6 +11,10 @@ type Requirement string
 
 // The features: requirements that no setting's tag gives. Each is also in features.
 const (
+	// ContentEncoding is required once a stage has met a compressed body.
+	ContentEncoding Requirement = "content-encoding"
+	// MessagePaths reads message:sequence and message:time as such, and not as members of those names.
+	MessagePaths Requirement = "message-paths"
 	// Barriers is required once a pipeline has been paused or revised.
 	Barriers Requirement = "barriers"
 	// Replay is required once a dead letter has been replayed or discarded.
@@ -36,6 +40,7 @@ var features = []Requirement{
 	DistinctCounts, MoreAggregates, SingleOutputs, Watermarks,
 	Barriers,
 	Replay,
+	ContentEncoding, MessagePaths,
 	Gaps,
 	Parquet2, CSV2, Folders2,
 }

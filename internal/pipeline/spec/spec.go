@@ -28,6 +28,7 @@ type Spec struct {
 	Name string `json:"name" help:"the pipeline's name: letters, digits, - and _"`
 
 	Source
+	Shaping
 	Files `needs:"to"`
 	EventTime
 	Keyed       `needs:"aggregate,handler"`

@@ -115,7 +115,7 @@ func scaleUp(units int64, places uint8) (int64, bool) {
 	for range places {
 		factor *= 10
 	}
-	high, low := bits.Mul64(uint64(max(units, -units)), uint64(factor))
+	high, low := bits.Mul64(magnitude(units), uint64(factor))
 	return units * factor, high == 0 && low <= math.MaxInt64
 }
 
@@ -158,28 +158,4 @@ func (d Decimal) Compare(other Decimal) int {
 		return cmp.Compare(x, y)
 	}
 	return d.Big().Cmp(other.Big())
-}
-
-// Div gives null for null, and rounds half to even. It fails for a divisor of zero.
-func (d Decimal) Div(divisor Decimal) (Decimal, error) {
-	if !d.valid {
-		return d, nil
-	}
-	var dividend, quotient apd.Decimal
-	dividend.Reduce(d.Big())
-	ctx := apd.BaseContext.WithPrecision(uint32(max(quotientDigits, dividend.NumDigits()+2)))
-	ctx.Rounding = apd.RoundHalfEven
-	_, err := ctx.Quo(&quotient, &dividend, divisor.Big())
-	quotient.Reduce(&quotient)
-	return FromBig(&quotient), err
-}
-
-// AppendJSON writes no exponent and no needless zero, so that equal numbers read the same.
-func (d Decimal) AppendJSON(dst []byte) []byte {
-	if !d.valid {
-		return append(dst, "null"...)
-	}
-	var reduced apd.Decimal
-	reduced.Reduce(d.Big())
-	return reduced.Append(dst, 'f')
 }

@@ -11,6 +11,7 @@ package program
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -24,6 +25,10 @@ import (
 
 // A Config says what one reader needs of each record. The zero Config only validates records.
 type Config struct {
+	Shaping
+	// Select and Drop say what [Program.Fields] holds of a record. All else sees the whole of it.
+	Select, Drop []string
+
 	// Key is the path of the key, if [Program.Key] is to be called.
 	Key    string
 	Scheme partition.Scheme
@@ -52,6 +57,12 @@ type Program struct {
 	folders Folders
 	lines   bool
 
+	verbatim bool
+	expander expander
+	shaper   *shaper         // nil unless a step reshapes records
+	trimmer  *trimmer        // nil without Select and Drop
+	fields   *record.Scanner // is scanner, unless there is a trimmer
+
 	keyField, timeField, folderFields int // indexes in scanner
 
 	current record.Record // here so that it is not allocated for each record
@@ -61,8 +72,17 @@ type Program struct {
 
 // Compile checks a Config, and returns its program.
 func Compile(c Config) (p *Program, err error) {
-	p = &Program{folders: c.Folders}
+	p = &Program{folders: c.Folders, verbatim: c.Verbatim}
 	paths := slices.Clone(c.Fields)
+	if len(c.Select)+len(c.Drop) > 0 {
+		if p.trimmer, err = newTrimmer(c.Select, c.Drop); err != nil {
+			return nil, err
+		}
+		if p.fields, err = c.newScanner(c.Fields); err != nil {
+			return nil, err
+		}
+		paths = []string{"specversion"} // so that the scanner looks for CloudEvents
+	}
 	if c.Key != "" {
 		if p.keyer, err = keying.New(c.Key, c.Scheme); err != nil {
 			return nil, err
@@ -79,39 +99,123 @@ func Compile(c Config) (p *Program, err error) {
 		p.folderFields, paths = len(paths), append(paths, c.Folders.Fields()...)
 		p.values = make([]record.Value, len(paths)-p.folderFields)
 	}
+	if p.scanner, err = c.newScanner(paths); err != nil {
+		return nil, err
+	}
+	p.fields = cmp.Or(p.fields, p.scanner)
+	if c.reshapes() {
+		if p.shaper, err = newShaper(&c); err != nil {
+			return nil, err
+		}
+		paths = append(paths, p.shaper.paths()...)
+	}
 	// Were a JSON field needed, a broken record would pass as text without it.
 	p.lines = c.Lines && !slices.ContainsFunc(paths, func(path string) bool {
 		name, ok := record.MemberName(path)
 		return ok && name != "line"
 	})
-	p.scanner, err = record.NewScanner(paths...)
-	return p, err
+	if p.shaper != nil {
+		p.shaper.lines = p.lines
+	}
+	return p, nil
 }
 
-// Records yields the records of a message, in order: none, one or many. Each is for [Program.Read].
-func (p *Program) Records(m *record.Message) iter.Seq[*record.Record] {
-	return func(yield func(*record.Record) bool) {
-		for p.current = range record.Split(m) {
-			if !yield(&p.current) {
-				return
-			}
+func (c *Config) newScanner(paths []string) (*record.Scanner, error) {
+	paths = slices.Clone(paths)
+	for i, path := range paths {
+		if c.OldPaths && (path == "message:sequence" || path == "message:time") {
+			paths[i] = "field:" + path
 		}
+	}
+	return record.NewScanner(paths...)
+}
+
+// Records yields what becomes of a message, in order: its shaped records, those that were filtered,
+// and one that stands for the message if it holds none. Give each to [record.Tally.Count], and go
+// on with those that it accepts. One that a step failed on has the reason in Rejected.
+func (p *Program) Records(m *record.Message) iter.Seq[*record.Record] {
+	return func(yield func(*record.Record) bool) { p.records(m, yield) }
+}
+
+func (p *Program) records(m *record.Message, yield func(*record.Record) bool) {
+	if encoding := m.Encoding(); encoding != "" && !p.verbatim {
+		plain, err := p.expander.expand(m, encoding)
+		if err != nil {
+			p.current = record.Record{Msg: m, Data: m.Data, Rejected: err.Error()}
+			yield(&p.current)
+			return
+		}
+		m = plain
+	}
+	s, empty := p.shaper, true
+	if s != nil {
+		// The packs of an input are Millrace's own doing, so there each line is a body.
+		if s.startMessage(); s.raw && !m.IsPack() {
+			p.current = record.Record{Msg: m, Data: m.Data}
+			s.shape(&p.current, yield)
+			return
+		}
+	}
+	for p.current = range record.Split(m) {
+		if empty = false; s == nil && !yield(&p.current) || s != nil && !s.shape(&p.current, yield) {
+			return
+		}
+	}
+	if empty && !m.IsEnd() {
+		p.current = record.Record{Msg: m, Data: m.Data, Skipped: record.Empty}
+		yield(&p.current)
+	}
+}
+
+// Shape is Records for one record that is split off already.
+func (p *Program) Shape(r *record.Record) iter.Seq[*record.Record] {
+	return func(yield func(*record.Record) bool) {
+		if p.current = *r; p.shaper == nil {
+			yield(&p.current)
+			return
+		}
+		p.shaper.startMessage()
+		p.shaper.shape(&p.current, yield)
 	}
 }
 
 // Read makes r the current record. Here and in the methods that ask about that record, an error
 // is the reason for its dead letter.
 func (p *Program) Read(r *record.Record) error {
-	p.msg = r.Msg
+	if p.msg = r.Msg; p.trimmer != nil {
+		return p.readTrimmed(r)
+	}
 	err := p.scanner.Scan(r)
 	if err == nil || !p.lines || r.Text || r.Rejected != "" {
 		return err
 	}
-	text := record.Record{Msg: r.Msg, Index: r.Index, Data: bytes.TrimRight(r.Data, "\r\n"), Text: true}
-	if bytes.IndexByte(text.Data, '\n') >= 0 {
-		return errors.New("the record is neither a JSON object nor one line of text")
+	line, err := asLine(r)
+	if err != nil {
+		return err
 	}
-	return p.scanner.Scan(&text)
+	return p.scanner.Scan(&line)
+}
+
+func asLine(r *record.Record) (record.Record, error) {
+	line := *r
+	if line.Data, line.Text = bytes.TrimRight(r.Data, "\r\n"), true; bytes.IndexByte(line.Data, '\n') >= 0 {
+		return line, errors.New("the record is neither a JSON object nor one line of text")
+	}
+	return line, nil
+}
+
+func (p *Program) readTrimmed(r *record.Record) error {
+	doc, err := p.scanner.Open(r)
+	if err != nil {
+		return err
+	}
+	doc = p.trimmer.trim(doc, p.scanner.IsCloudEvent())
+	written := record.Record{Msg: r.Msg, Data: doc}.Whole()
+	// A line that is all that is left is still text.
+	if line, ok := bytes.CutPrefix(doc, []byte(`{"line":`)); ok && r.Text {
+		written.Data, written.Text = record.Value{Kind: record.String, Raw: line[:len(line)-1]}.Text(nil), true
+	}
+	return p.fields.Scan(&written)
 }
 
 // Key is [Program.Read], and returns the record's key and its group.
@@ -122,13 +226,30 @@ func (p *Program) Key(r *record.Record) (key []byte, group int, err error) {
 	return p.keyer.Key(p.scanner.Value(p.keyField))
 }
 
-// Group returns the key group in which a publisher must put a record, or 0 if there is no key.
-func (p *Program) Group(r *record.Record) (group int, err error) {
+// ErrSplit is for a publisher to refuse a record with, if [Program.Group] finds it split.
+var ErrSplit = errors.New("the record's elements have keys of several key groups, and a message is in only one: leave out --skip-shuffle")
+
+// Group returns the key group in which a publisher must put a record, which it has not shaped, and
+// makes that the current record. With an error, it is the group of what can be used of it, or else 0.
+// Split says that what is made of the record lies in several groups.
+func (p *Program) Group(r *record.Record) (group int, split bool, err error) {
 	if p.keyer == nil {
-		return 0, p.Read(r)
+		return 0, false, p.Read(r)
 	}
-	_, group, err = p.Key(r)
-	return group, err
+	found := false
+	for shaped := range p.Shape(r) {
+		if shaped.Skipped != 0 {
+			continue
+		}
+		_, own, reason := p.Key(shaped)
+		if err = cmp.Or(err, reason); reason == nil {
+			group, split, found = own, split || found && own != group, true
+		}
+	}
+	if p.shaper != nil {
+		err = cmp.Or(p.Read(r), err)
+	}
+	return group, split, err
 }
 
 // Place is [Program.Read], and appends the record's destination and returns its event time.
@@ -160,4 +281,4 @@ func (p *Program) Time() (time.Time, error) {
 
 // Fields returns the scanner that holds the current record and [Config.Fields]. It is the same
 // for the program's life.
-func (p *Program) Fields() *record.Scanner { return p.scanner }
+func (p *Program) Fields() *record.Scanner { return p.fields }

@@ -78,7 +78,7 @@ func (g *Group) event(r *record.Record) (_ event.Event, ok bool) {
 		return event.Event{}, false
 	}
 	m := r.Msg
-	return event.Event{Data: r.Data, Text: r.Text, Subject: m.Subject, Header: m.Header, Time: at, Sequence: m.Seq, Index: r.Index}, true
+	return event.Event{Data: r.Data, Text: r.Text, Subject: m.Subject, Header: m.Header, Time: at, Sequence: m.Seq, Index: r.Index, Element: r.Element, Stored: m.Time}, true
 }
 
 // NextTimer returns when [Group.Fire] next has something to do.

@@ -7,7 +7,9 @@ import (
 	"hash/crc32"
 	"iter"
 	"slices"
+	"strings"
 
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/varint"
@@ -73,7 +75,7 @@ func (g *Group) encode(dst []byte, kind byte, rows iter.Seq[row]) []byte {
 		dst = binary.AppendUvarint(dst, *n)
 	}
 	dst = appendTally(dst, g.tally)
-	dst = g.timers.encode(dst, kind == kindSnapshot)
+	dst = g.timers.encode(dst, kind == kindSnapshot, g.tallyNote()...)
 	if sections&sectionEventTime != 0 {
 		dst = g.appendEventTime(dst, kind == kindSnapshot)
 	}
@@ -84,6 +86,45 @@ func (g *Group) encode(dst []byte, kind byte, rows iter.Seq[row]) []byte {
 	g.table.settle()
 	g.fired, g.dirty = 0, false
 	return binary.LittleEndian.AppendUint32(dst, crc32.ChecksumIEEE(dst[start:]))
+}
+
+// tallyMark starts the key of the note that holds Counts.Tally. It is not UTF-8, so no key starts so.
+const tallyMark = "\xff"
+
+// tallyNote stores the tally as a cancelled timer, which the first release passes over: an empty
+// message must not keep a pipeline from that release, as a section would.
+func (g *Group) tallyNote() []timerID {
+	if g.counts.Tally == (record.Tally{}) {
+		return nil
+	}
+	return []timerID{{key: string(AppendCounts([]byte(tallyMark), g.counts.Tally))}}
+}
+
+func (g *Group) readTallyNote(key string) {
+	if counts, ok := strings.CutPrefix(key, tallyMark); ok {
+		r := varint.NewReader([]byte(counts))
+		g.counts.Tally = ReadCounts(&r)
+	}
+}
+
+// AppendCounts appends the number of a tally's counts, and then each.
+func AppendCounts(dst []byte, t record.Tally) []byte {
+	dst = append(dst, byte(len(t.Fields())))
+	for _, n := range t.Fields() {
+		dst = binary.AppendUvarint(dst, uint64(*n))
+	}
+	return dst
+}
+
+// ReadCounts is the inverse of AppendCounts. It passes over counts that it does not know.
+func ReadCounts(r *varint.Reader) (t record.Tally) {
+	fields := t.Fields()
+	for i := range r.Count() {
+		if n := r.Uint(); i < len(fields) {
+			*fields[i] = int64(n)
+		}
+	}
+	return t
 }
 
 func appendTally(dst []byte, t guard.Tally) []byte {
@@ -128,7 +169,7 @@ func (g *Group) Restore(data []byte) error {
 		*n = r.Uint()
 	}
 	g.tally = readTally(&r)
-	g.timers.restore(&r)
+	g.readTallyNote(g.timers.restore(&r))
 	if sections&sectionEventTime != 0 {
 		g.readEventTime(&r)
 	}

@@ -32,6 +32,7 @@ import (
 
 // A Config is the keyed part of a spec. Without Aggregate, the state is a handler's.
 type Config struct {
+	Shaping   program.Shaping
 	Key       string
 	Scheme    partition.Scheme
 	Guard     guard.Policy
@@ -50,6 +51,7 @@ type Config struct {
 // ConfigOf takes the settings from a normalized spec, which leaves out the handler.
 func ConfigOf(s *spec.Spec) Config {
 	return Config{
+		Shaping:     s.Steps(),
 		Letters:     s.Letters(deadletter.Keyed),
 		Key:         s.Key,
 		Scheme:      s.Scheme(),
@@ -75,6 +77,7 @@ type Engine struct {
 	handler      *handler.Handler // nil with aggregates, and in a reader
 	time         EventTime
 	emitsChanges bool
+	shuffled     bool // the shuffle has shaped and counted the records
 
 	program *program.Program
 	letters deadletter.Keeper
@@ -105,10 +108,10 @@ func NewReader(c Config) (e *Engine, err error) {
 	if err := c.Guard.Validate(); err != nil {
 		return nil, err
 	}
-	e = &Engine{scheme: c.Scheme, policy: c.Guard, letters: c.Letters, time: c.EventTime, emitsChanges: c.EmitChanges, evidence: guard.NewEvidence(c.Scheme)}
-	reads := program.Config{Key: c.Key, Scheme: c.Scheme}
+	e = &Engine{scheme: c.Scheme, policy: c.Guard, letters: c.Letters, time: c.EventTime, emitsChanges: c.EmitChanges, shuffled: !c.EventTime.PerGroup, evidence: guard.NewEvidence(c.Scheme)}
+	reads := program.Config{Shaping: c.Shaping, Key: c.Key, Scheme: c.Scheme, TimeFormat: c.TimeFormat, Timezone: c.Timezone}
 	if c.Aggregate == "" || e.Windowed() {
-		reads.Time, reads.TimeFormat, reads.Timezone = c.Time, c.TimeFormat, c.Timezone
+		reads.Time = c.Time
 	}
 	if c.Aggregate != "" {
 		if e.aggregates, err = aggregate.Parse(c.Aggregate, c.Reading); err != nil {
@@ -125,7 +128,8 @@ func NewReader(c Config) (e *Engine, err error) {
 	return e, nil
 }
 
-// Records yields the records of a message, as the engine's other methods take them.
+// Records yields the shaped records of a message. [Group.Apply] takes all of them, and the other
+// methods those that are not skipped.
 func (e *Engine) Records(m *record.Message) iter.Seq[*record.Record] { return e.program.Records(m) }
 
 // Check returns a record's key and group, as far as it has them, and the reason for the dead letter

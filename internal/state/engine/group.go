@@ -41,10 +41,13 @@ type Counts struct {
 	Dropped     uint64
 	Outputs     uint64
 	Timers      uint64 // fired; expiries are not counted
+	// Tally is the shuffle's to count, unless there is none.
+	Tally record.Tally
 }
 
 // Add adds another group's counts.
 func (c *Counts) Add(other Counts) {
+	c.Tally.Add(other.Tally)
 	theirs := other.fields()
 	for i, n := range c.fields() {
 		*n += *theirs[i]
@@ -89,6 +92,11 @@ func (g *Group) Apply(r *record.Record, arrived int) error {
 			return err
 		}
 	}
+	if r.Skipped != 0 {
+		g.counts.Tally.Count(r)
+		g.dirty = true
+		return nil
+	}
 	key, belongs, err := e.program.Key(r)
 	switch {
 	case err != nil:
@@ -107,6 +115,9 @@ func (g *Group) Apply(r *record.Record, arrived int) error {
 			return err
 		}
 		g.tally.Aligned()
+	}
+	if r.Element > 1 && (!e.shuffled || r.Replay != nil) {
+		g.counts.Tally.Count(r)
 	}
 	g.counts.Records++
 	g.dirty = true

@@ -86,7 +86,8 @@ func (ts *timers) touch(id timerID) {
 }
 
 // encode appends all the timers or those that have changed, and counts them as committed.
-func (ts *timers) encode(dst []byte, all bool) []byte {
+// The notes go with them, as cancelled timers.
+func (ts *timers) encode(dst []byte, all bool, notes ...timerID) []byte {
 	var ids []timerID
 	if all {
 		for _, t := range ts.queue {
@@ -95,6 +96,7 @@ func (ts *timers) encode(dst []byte, all bool) []byte {
 	} else {
 		ids = slices.SortedFunc(maps.Keys(ts.changed), timerID.compare)
 	}
+	ids = append(ids, notes...)
 	dst = binary.AppendUvarint(dst, uint64(len(ids)))
 	for _, id := range ids {
 		dst = varint.AppendBytes(varint.AppendBytes(dst, id.key), id.name)
@@ -108,14 +110,17 @@ func (ts *timers) encode(dst []byte, all bool) []byte {
 	return dst
 }
 
-func (ts *timers) restore(r *varint.Reader) {
+// restore returns the key of the last timer that was cancelled.
+func (ts *timers) restore(r *varint.Reader) (cancelled string) {
 	for range r.Count() {
 		if id := (timerID{key: string(readKey(r)), name: string(r.Bytes())}); r.Uint() == 1 {
 			ts.set(id, r.Int())
 		} else {
 			ts.cancel(id)
+			cancelled = id.key
 		}
 	}
+	return cancelled
 }
 
 // nanos is UnixNano, held at the ends of its range.

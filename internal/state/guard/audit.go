@@ -82,6 +82,9 @@ func NewAudit(key string, scheme partition.Scheme) (*Audit, error) {
 func (a *Audit) Add(m *record.Message) {
 	arrived := keying.SubjectGroup(m.Subject, a.scheme.Groups)
 	for r := range a.program.Records(m) {
+		if r.Skipped != 0 {
+			continue
+		}
 		a.report.Records++
 		key, group, err := a.program.Key(r)
 		if err != nil {

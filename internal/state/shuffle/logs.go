@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
@@ -26,6 +27,7 @@ type checkpoint struct {
 	V           int   `json:"v"`
 	Records     int64 `json:"records"`
 	DeadLetters int64 `json:"dead_letters"`
+	record.Tally
 	// The logs are in other streams, which a server may lose writes of while it
 	// keeps this. These show that: the sum of the groups' positions, and the
 	// position of the dead letters.

@@ -104,7 +104,9 @@ func (r *router) route(m *record.Message) error {
 	}
 	r.engine.Stored(&r.clock, m)
 	for rec := range r.engine.Records(m) {
-		r.totals.Records++
+		if r.totals.Records++; !r.totals.Count(rec) {
+			continue
+		}
 		group, reason := r.groupOf(rec)
 		if reason != nil {
 			if errors.Is(reason, engine.ErrLate) {

@@ -113,7 +113,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 		}
 		select {
 		case in := <-input:
-			if err = s.pass(ctx, in.Batch); err == nil {
+			if err = cmp.Or(s.pass(ctx, in.Batch), s.p.AdmitEncoded(ctx, in.Messages)); err == nil {
 				err = s.take(in)
 			}
 		case err = <-s.writing:

@@ -18,6 +18,7 @@ const (
 	itemText             // the same, for a line of text
 	itemProjected        // an aggregate's key and values
 	itemWatermark        // the watermark from here on
+	itemShaped           // what shaping made of the next record: element, 1 for text, and bytes
 )
 
 // A Packer builds the next entry of one group's shuffle log. Its zero value is empty.
@@ -47,7 +48,16 @@ func (p *Packer) AddWatermark(t watermark.Time) {
 }
 
 // AddRecord adds a whole record, with its message's sequence, time, subject and headers.
+// A shaped one goes with the record that it came from, for its dead letter.
 func (p *Packer) AddRecord(r *record.Record) {
+	if r.Origin != nil {
+		text := byte(0)
+		if r.Text {
+			text = 1
+		}
+		p.data = varint.AppendBytes(append(binary.AppendUvarint(append(p.data, itemShaped), uint64(r.Element)), text), r.Data)
+		r = new(r.Source())
+	}
 	if r.Msg.Seq != p.message {
 		p.addMessage(r.Msg)
 	}
@@ -94,7 +104,7 @@ func OpenPack(data []byte) (Pack, error) {
 // Advance is called likewise for the watermarks between them.
 func (p Pack) Each(yield func(r *record.Record, projected []byte) bool, advance func(watermark.Time) bool) error {
 	d := &p.items
-	var r record.Record
+	var r, shaped record.Record
 	for len(d.Rest()) > 0 {
 		switch kind := d.Uint(); {
 		case kind == itemProjected:
@@ -105,13 +115,20 @@ func (p Pack) Each(yield func(r *record.Record, projected []byte) bool, advance 
 			if t := watermark.Time(d.Int()); !d.Failed() && !advance(t) {
 				return nil
 			}
+		case kind == itemShaped:
+			shaped = record.Record{Element: int(d.Uint()), Text: d.Uint() == 1, Data: d.Bytes(), Origin: &r}
 		case kind == itemMessage:
 			r.Msg = readMessage(d)
 		case (kind == itemRecord || kind == itemText) && r.Msg != nil:
 			r.Index, r.Data, r.Text = int(d.Uint()), d.Bytes(), kind == itemText
-			if !d.Failed() && !yield(&r, nil) {
+			next := &r
+			if shaped.Origin != nil {
+				shaped.Msg, shaped.Index, next = r.Msg.Structured(), r.Index, &shaped
+			}
+			if !d.Failed() && !yield(next, nil) {
 				return nil
 			}
+			shaped.Origin = nil
 		default:
 			d.Fail()
 		}

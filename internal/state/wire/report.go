@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/assignment"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/varint"
@@ -64,6 +65,12 @@ func (r *Report) Encode() []byte {
 		}
 		before = this
 	}
+	// The tallies follow all that the first release reads, which leaves the version as it is.
+	for i := range r.Groups {
+		if t := r.Groups[i].Counts.Tally; t != (record.Tally{}) {
+			b = engine.AppendCounts(binary.AppendUvarint(b, uint64(i)), t)
+		}
+	}
 	return b
 }
 
@@ -85,6 +92,13 @@ func DecodeReport(value []byte) (r Report, err error) {
 				}
 			}
 			r.Groups = append(r.Groups, this.report())
+		}
+		for len(d.Rest()) > 0 {
+			if i, t := d.Uint(), engine.ReadCounts(&d); i < uint64(len(r.Groups)) {
+				r.Groups[i].Counts.Tally = t
+			} else {
+				d.Fail()
+			}
 		}
 		err = Err(&d)
 	}

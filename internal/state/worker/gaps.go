@@ -12,6 +12,11 @@ import (
 
 // receive takes the next input, once it has dealt with any gap in it.
 func (w *worker) receive(ctx context.Context, in wire.Input) error {
+	if w.p.Spec.SkipShuffle {
+		if err := w.p.AdmitEncoded(ctx, in.Messages); err != nil {
+			return err
+		}
+	}
 	gap, inShuffle := errors.AsType[*streams.GapError](in.Err)
 	if !inShuffle && len(in.Gaps) == 0 {
 		return w.take(in)

@@ -52,6 +52,9 @@ export function stage(view, s) {
       figure("Dead letters", exact(s.dead_letters), s.causes.length > 0 ? count(s.causes.length, "cause") : "none", s.dead_letters > 0)),
     h("div.charts", rateChart(samples, now), lagChart(samples, now)),
     h("dl.facts",
+      fact("Filtered", s.filtered > 0 && exact(s.filtered)),
+      fact("Exploded", s.exploded > 0 && `${exact(s.exploded)} more than were read`),
+      fact("Empty", s.empty > 0 && count(s.empty, "message")),
       files && [
         fact("Target", h("code", files.to)),
         fact("Committed", `${count(files.files, "file")}, `, size(files.bytes), `, in ${count(files.commits, "commit")}`),
