@@ -43,6 +43,8 @@ type shape struct {
 	inputs []int
 	// between, if set, is done after each input but the last, before that is worked off.
 	between func(ctx context.Context, p *control.Pipeline, input int) error
+	// check, if set, takes the place of the oracle, which knows of no mended event.
+	check func(*world, *control.Pipeline) error
 }
 
 // repeatable reports whether every run must make the same files.
@@ -101,5 +103,5 @@ func manyGroups() shape {
 }
 
 func smallShapes() []shape {
-	return []shape{bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), revised(), paused()}
+	return []shape{bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), revised(), paused(), replayed(), replayedInPlace()}
 }

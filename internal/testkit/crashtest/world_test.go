@@ -172,6 +172,10 @@ func (w *world) check() {
 	err := errors.Join(w.witness.Err(), w.anyHalt(w.t.Context()))
 	for _, s := range w.shape.specs {
 		p := w.pipeline(s.Name)
+		if w.shape.check != nil {
+			err = errors.Join(err, w.shape.check(w, p))
+			continue
+		}
 		if s.HasFiles() {
 			err = errors.Join(err, w.checkFiles(p))
 		}
