@@ -38,7 +38,7 @@ groups:
           severity: warning
         annotations:
           summary: The {{ $labels.stage }} stage of {{ $labels.pipeline }} has new dead letters.
-          description: Run `millrace dead-letters {{ $labels.pipeline }}` for the records and the reasons.
+          description: Run `millrace dead-letters {{ $labels.pipeline }} --pending` for the records and the reasons, and `millrace replay {{ $labels.pipeline }}` once the cause is mended.
 
       - alert: MillraceRejecting
         expr: max by (pipeline, stage) (millrace_stage_rejecting) == 1

@@ -159,7 +159,7 @@ func (s site) everythingIsLegible(screen browsertest.Screen) {
 	look("halted", "/?pipeline=region-28")
 	s.says("Remedy: mend the cause, then run millrace update region-28 --js-domain hub")
 	look("orders", "/?pipeline=orders")
-	s.says("123,456,789", "f0 is missing", "f8 is missing", "12,345,678",
+	s.says("123,456,789", "45 pending", "f0 is missing", "f8 is missing", "12,345,678",
 		"100%: 5,000 messages until", "at sequence 3", "20 messages removed unread, at 1,001–1,020")
 }
 

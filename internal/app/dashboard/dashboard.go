@@ -77,12 +77,12 @@ type view struct {
 
 // entry is a pipeline's line in the overview. The figures are those of its worst stage.
 type entry struct {
-	Name        string        `json:"name"`
-	Health      status.Health `json:"health"`
-	Why         string        `json:"why,omitempty"`
-	Rate        float64       `json:"rate"`
-	LagSeconds  float64       `json:"lag_seconds"`
-	DeadLetters int64         `json:"dead_letters"` // of all stages
+	Name       string        `json:"name"`
+	Health     status.Health `json:"health"`
+	Why        string        `json:"why,omitempty"`
+	Rate       float64       `json:"rate"`
+	LagSeconds float64       `json:"lag_seconds"`
+	Pending    int64         `json:"pending"` // dead letters, of all stages
 }
 
 func newEntry(p status.Pipeline) entry {
@@ -97,7 +97,7 @@ func newEntry(p status.Pipeline) entry {
 		if i == 0 || s.Rate < e.Rate {
 			e.Rate = s.Rate
 		}
-		e.LagSeconds, e.DeadLetters = max(e.LagSeconds, s.LagSeconds), e.DeadLetters+s.DeadLetters
+		e.LagSeconds, e.Pending = max(e.LagSeconds, s.LagSeconds), e.Pending+s.Pending
 		if e.Why == "" && s.Health == p.Health && len(s.Problems) > 0 {
 			e.Why = s.Problems[0].Text
 		}

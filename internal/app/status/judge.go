@@ -50,7 +50,10 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 	stage := Stage{
 		Name: s.name, Leader: progress.Leader, Reported: progress.Time, Through: progress.Through,
 		Records: progress.Records, DeadLetters: progress.DeadLetters, Tally: progress.Tally, Causes: sortCauses(progress.Causes), Problems: []Problem{},
-		Reading: s.reading,
+		Reading: s.reading, Pending: f.state.Pending(s.name, progress),
+	}
+	if settled := f.state.Replays.Of(s.name).Settled; settled > progress.Settled && !progress.Done {
+		stage.Settling = settled - progress.Settled
 	}
 	if s.oldestSeq > 0 && s.oldestSeq <= f.last {
 		stage.Lag, stage.LagSeconds = f.last-s.oldestSeq+1, max(now.Sub(s.oldestTime), 0).Seconds()
@@ -102,7 +105,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 	if len(stage.Problems) > 0 {
 		stage.Health = Blocked
 	}
-	if problem, is := rejecting(stage, progress, settings.Name); is {
+	if problem, is := rejecting(stage, progress, f.state); is {
 		stage.Health, stage.Problems = worse(stage.Health, Rejecting), append(stage.Problems, problem)
 	}
 	switch {

@@ -144,6 +144,13 @@ func TestVerdicts(t *testing.T) {
 			s.state.Barrier = &control.Barrier{Through: 90, Placed: true, Next: &next, Revision: 2}
 		}, KeepingUp, nil, "revision 2 from sequence 91: window (pending)"},
 		{"a backfill", func(s *scene) { s.state.Source.Stop = new(uint64(500)) }, KeepingUp, nil, "ends by itself after sequence 500"},
+		{"a replay under way", func(s *scene) {
+			s.state.Replays.Files.Settled, s.files.progress.Settled = 9, 4
+		}, KeepingUp, nil, "5 dead letters replayed or discarded, which the stage has yet to take\n    dead letters  12, of which 3 pending"},
+		{"only dead letters, all discarded", func(s *scene) {
+			s.files.progress.Records, s.state.Replays.Files.Settled = 0, 12
+		}, KeepingUp, nil, "0 pending"},
+		{"only filtered records", func(s *scene) { s.keyed.progress.Records, s.keyed.progress.Filtered = 0, 40 }, KeepingUp, nil, "filtered      40"},
 		{"unowned groups", func(s *scene) { s.keyed.progress.Workers[0].Groups = []int{2, 99} }, Blocked, []ProblemKind{Unowned}, "key groups 3"},
 		{"unreadable", func(s *scene) { s.err, s.files.read = errors.New("no leader"), false }, Unknown, nil, "cannot be read: no leader"},
 		{"halted", func(s *scene) {
@@ -177,7 +184,7 @@ func TestText(t *testing.T) {
     waiting       bundle 7
     committed     2 files (2.0 KiB) in 1 commit, to s3://lake/orders
     watermark     2026-12-25T09:59:30Z (30s ago)
-    dead letters  12
+    dead letters  12, of which 12 pending
                   10  invalid JSON
                    2  no time
   keyed: keeping up

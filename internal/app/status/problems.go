@@ -42,13 +42,18 @@ func lagging(s Stage) Problem {
 }
 
 // rejecting finds a stage whose lag looks well only because it keeps nothing.
-func rejecting(s Stage, progress control.Progress, name string) (problem Problem, is bool) {
+func rejecting(s Stage, progress control.Progress, state control.State) (problem Problem, is bool) {
 	problem.Kind = AllRejected
 	fate := "a dead letter"
 	if progress.Dropped > 0 {
 		fate += " or was dropped"
 	}
+	if s.Filtered > 0 {
+		fate += ", apart from those that are filtered"
+	}
 	switch {
+	case s.Pending+progress.Dropped == 0:
+		return problem, false // someone has dealt with them
 	case s.Records == 0 && s.DeadLetters+progress.Dropped > 0:
 		problem.Text = "every record so far is " + fate
 	case progress.Rejected >= rejectedRun:
@@ -56,7 +61,13 @@ func rejecting(s Stage, progress control.Progress, name string) (problem Problem
 	default:
 		return problem, false
 	}
-	problem.Remedy = fmt.Sprintf("mend the publisher or the spec; `millrace dead-letters %s --stage %s` gives each record's reason", name, s.Name)
+	problem.Remedy = "mend the publisher or the spec"
+	if s.Pending > 0 {
+		problem.Remedy += fmt.Sprintf("; `millrace dead-letters %s --stage %s --pending` gives each record's reason", state.Spec.Name, s.Name)
+		if state.TakesReplays() == nil {
+			problem.Remedy += fmt.Sprintf(", and once the spec is mended `millrace replay %s` takes them in", state.Spec.Name)
+		}
+	}
 	return problem, true
 }
 

@@ -25,7 +25,7 @@ func haltRemedy(name, reason string) string {
 		return "raise the stream's limits, and go past this loss and any later one with " + update(" --allow-gaps")
 	case bareUpdate.MatchString(advice):
 		return bareUpdate.ReplaceAllString(advice, "run "+update("")+"$1")
-	case strings.Contains(advice, "millrace ") || strings.Contains(advice, "create"):
+	case strings.Contains(advice, "millrace ") || strings.Contains(advice, "pipeline"): // it has its own command, or needs a new pipeline
 		return advice
 	}
 	return advice + ", then run " + update("")

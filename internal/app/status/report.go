@@ -121,10 +121,14 @@ type Stage struct {
 
 	Records int64 `json:"records"`
 	record.Tally
-	DeadLetters int64     `json:"dead_letters"`
-	Causes      []Cause   `json:"causes"` // the most frequent first
-	Waiting     string    `json:"waiting,omitempty"`
-	Problems    []Problem `json:"problems"`
+	DeadLetters int64 `json:"dead_letters"`
+	// Pending are the dead letters that are neither replayed nor discarded, and
+	// Settling those that are, but that the stage has yet to take.
+	Pending  int64     `json:"pending"`
+	Settling uint64    `json:"settling,omitempty"`
+	Causes   []Cause   `json:"causes"` // the most frequent first
+	Waiting  string    `json:"waiting,omitempty"`
+	Problems []Problem `json:"problems"`
 
 	Reading
 

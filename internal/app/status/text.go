@@ -132,8 +132,11 @@ func (p *page) stage(s Stage) {
 	if s.Empty > 0 {
 		p.field("empty", "%s of the messages", humanize.Comma(s.Empty))
 	}
+	if s.Settling > 0 {
+		p.field("settling", "%s replayed or discarded, which the stage has yet to take", count(int64(s.Settling), "dead letter"))
+	}
 	if s.DeadLetters > 0 {
-		p.field("dead letters", "%s", humanize.Comma(s.DeadLetters))
+		p.field("dead letters", "%s, of which %s pending", humanize.Comma(s.DeadLetters), humanize.Comma(s.Pending))
 	}
 	for _, c := range s.Causes {
 		p.field("", "%*s  %s", len(humanize.Comma(s.DeadLetters)), humanize.Comma(c.Count), c.Cause)

@@ -78,7 +78,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.S
 	}
 	config, err := configOf(p)
 	if err != nil {
-		return control.Haltf("the stored spec cannot name files: %v; delete the pipeline and create it again", err)
+		return control.Haltf("the stored spec cannot name files: %v; run the finalizer of the build that created it, then run millrace update", err)
 	}
 	for {
 		t := &term{Service: s, p: p, store: share.Watched(store), config: config, log: p.Meta().Log(p.Meta().Subject(checkpointSubject))}

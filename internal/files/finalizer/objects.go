@@ -86,7 +86,7 @@ func haltIfFinal(err error) error {
 	case errors.Is(err, objstore.ErrBadKey):
 		return control.Haltf("%v; create the pipeline again with a shorter --to, --destination or --prefix", err)
 	case errors.Is(err, format.ErrMismatch):
-		return control.Haltf("%v; every temp object of a file must have the pipeline's columns", err)
+		return control.Haltf("%v; every temp object of a file must have the pipeline's columns: mend the writers, and have them write again to a pipeline with another --to", err)
 	}
 	return err
 }

@@ -31,10 +31,10 @@ export function overview(view) {
       h("code", "millrace create orders --to out --window 1m --key customer --aggregate count"));
   }
   const known = (p, figure) => (p.health === "unknown" ? "?" : figure);
-  return h("section.card", table("overview", ["Pipeline", "Records/s", "Lag", "Dead letters"], view.pipelines.map((p) => ({
+  return h("section.card", table("overview", ["Pipeline", "Records/s", "Lag", "Pending letters"], view.pipelines.map((p) => ({
     cells: [
       h("a", { href: link(p) }, h("b", p.name), badge(p.health), p.why && h("p.note", prose(p.why))),
-      known(p, rate(p.rate)), known(p, span(p.lag_seconds)), known(p, exact(p.dead_letters)),
+      known(p, rate(p.rate)), known(p, span(p.lag_seconds)), known(p, exact(p.pending)),
     ],
   }))));
 }
