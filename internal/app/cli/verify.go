@@ -54,7 +54,7 @@ func printVerified(w io.Writer, r *target.Report) {
 		fmt.Fprintln(w, problem)
 	}
 	printPassed(w, "", gap.Record(r.Passed))
-	printTally(w, "", r.Tally, r.Records+r.DeadLetters-r.Settled+r.Waiting)
+	printTally(w, "", r.Tally, r.Records+r.DeadLetters+r.Waiting)
 	verdict := "OK"
 	if problems > 0 {
 		verdict = counted(problems, "problem")
