@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/naming"
@@ -28,7 +27,7 @@ func (in *Inputs) Check(ctx context.Context, s spec.Spec) error {
 		return err
 	}
 	numbers, err := numbersOf(s)
-	if err != nil || len(needed)+len(wanted)+len(numbers.names) == 0 {
+	if err != nil || len(needed)+len(wanted)+len(numbers.names) == 0 && !s.Shapes() && s.Partitions() == nil {
 		return err
 	}
 	all, err := record.NewFieldSample(needed...)
@@ -37,7 +36,7 @@ func (in *Inputs) Check(ctx context.Context, s spec.Spec) error {
 	}
 	var doubts []string
 	for _, f := range in.files {
-		own, err := f.check(ctx, s, all, slices.Concat(needed, wanted))
+		own, err := f.check(ctx, s, all)
 		if err == nil {
 			_, err = f.numberStyles(ctx, numbers)
 		}
@@ -70,37 +69,30 @@ func fieldsOf(s spec.Spec) (needed, wanted []string, err error) {
 		}
 		wanted = list.Fields()
 	}
+	for _, c := range listedColumns(s) {
+		wanted = append(wanted, c.Path())
+	}
 	return needed, wanted, nil
 }
 
 // check adds the file's first records to the sample of all files, and says which
 // of the fields this one lacks, and what else is in doubt.
-func (f *file) check(ctx context.Context, s spec.Spec, all *record.FieldSample, fields []string) (doubts []string, err error) {
+func (f *file) check(ctx context.Context, s spec.Spec, all *record.FieldSample) (doubts []string, err error) {
 	records, err := f.shaped(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	own, err := record.NewFieldSample(fields...)
-	if err != nil {
-		return nil, err
-	}
-	for i := 0; i < len(records) && !own.Complete(); i++ {
-		own.Add(&records[i])
+	for i := 0; i < len(records) && !all.Complete(); i++ {
 		all.Add(&records[i])
 	}
-	if lacks := own.Err(); lacks != nil {
-		doubts = append(doubts, fmt.Sprintf("the first records of %s have %v", f.name, lacks))
+	if doubts, err = doubtsOf(s, f.name, records); err != nil {
+		return nil, err
 	}
 	if scattered(s, records) {
 		doubts = append(doubts, fmt.Sprintf("each of the first %d records of %s goes to a file of its own; many files are slow, "+
 			"and more than %d in one bundle halt the pipeline: check --destination and --window", len(records), f.name, commit.MaxBundleFiles))
 	}
-	early, err := checkTimes(s, records)
-	if early {
-		doubts = append(doubts, fmt.Sprintf("the first times in `%s` of %s all fall on 1970-01-01: a small number is read as epoch seconds, "+
-			"not as a year or a spreadsheet's day number; if that is right, give --time-format unix", s.Time, f.name))
-	}
-	return doubts, err
+	return doubts, checkTimes(s, records)
 }
 
 // scattered reports whether no two records of a full sample share a file, as when
@@ -122,33 +114,25 @@ func scattered(s spec.Spec, records []record.Record) bool {
 }
 
 // checkTimes refuses times of which not one can be read. A few bad ones among
-// good ones are for the dead letters. It reports whether all were guessed to lie
-// on the first day of the epoch.
-func checkTimes(s spec.Spec, records []record.Record) (early bool, err error) {
+// good ones are for the dead letters.
+func checkTimes(s spec.Spec, records []record.Record) error {
 	if s.Time == "" {
-		return false, nil
+		return nil
 	}
 	p, err := program.Compile(program.Config{Time: s.Time, TimeFormat: s.TimeFormat, Timezone: s.Timezone, Fields: []string{s.Time}})
 	if err != nil {
-		return false, err
+		return err
 	}
 	var first error
 	for i := range records {
 		if p.Read(&records[i]) != nil || p.Fields().Value(0).Absent() {
 			continue
 		}
-		t, err := p.Time()
-		switch _, line := records[i].Place(); {
-		case err != nil:
-			first = cmp.Or(first, refuse("line %d: %w", line, err))
-		case s.TimeFormat == "" && t.UTC().Format(time.DateOnly) == "1970-01-01":
-			early = true
-		default:
-			return false, nil
+		if _, err = p.Time(); err == nil {
+			return nil
 		}
+		_, line := records[i].Place()
+		first = cmp.Or(first, refuse("line %d: %w", line, err))
 	}
-	if early {
-		return true, nil
-	}
-	return false, first
+	return first
 }

@@ -18,7 +18,7 @@ import (
 func (in *Inputs) Columns(ctx context.Context, s spec.Spec) (string, error) {
 	header := in.header()
 	switch {
-	case s.Columns != "" || !format.HasColumns(s.Format) || header == nil, s.InferTypes && in.Live(), s.Shapes() && !s.InferTypes:
+	case !fromHeader(s) || header == nil, s.InferTypes && in.Live(), s.Shapes() && !s.InferTypes:
 		return "", nil
 	case !s.InferTypes:
 		columns := format.NameColumns(nil, header)
@@ -58,6 +58,11 @@ func (in *Inputs) Columns(ctx context.Context, s spec.Spec) (string, error) {
 	return inference.Columns(s.Format), nil
 }
 
+// fromHeader reports whether the inputs' fields are what the files' columns come from.
+func fromHeader(s spec.Spec) bool {
+	return s.Columns == "" && format.HasColumns(s.Format) && !s.IsSet("write")
+}
+
 // header returns the names in the CSV headers, each once and in order, or nil
 // unless all inputs are CSV.
 func (in *Inputs) header() (names []string) {
@@ -77,7 +82,7 @@ func (in *Inputs) header() (names []string) {
 
 // checkHeader notes the names of a header that do not become columns as they stand.
 func (in *Inputs) checkHeader(s spec.Spec) {
-	if s.Columns != "" || !format.HasColumns(s.Format) {
+	if !fromHeader(s) {
 		return
 	}
 	columns := format.NameColumns(nil, in.header())

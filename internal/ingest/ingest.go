@@ -119,6 +119,10 @@ func (in *Inputs) open(ctx context.Context, paths []string, stdin io.Reader) err
 		}
 	}
 	in.files = append(in.files, live...)
+	mayBeCSV := func(f *file) bool { return f.info.Format == input.CSV || f.info.Format == "" }
+	if in.opt.Delimiter+in.opt.Header != "" && len(in.files) > 0 && !slices.ContainsFunc(in.files, mayBeCSV) {
+		in.note("--delimiter and --header have no effect, since no input is read as CSV; --input-format csv would")
+	}
 	isText := func(f *file) bool { return f.info.Format == input.Text }
 	if i := slices.IndexFunc(in.files, isText); i >= 0 && !in.Text() {
 		in.note("%s is read as lines of text, unlike other inputs", in.files[i].name)

@@ -62,6 +62,11 @@ func (f *file) shaped(ctx context.Context, s spec.Spec) ([]record.Record, error)
 	if err != nil {
 		return nil, err
 	}
+	return shape(s, records)
+}
+
+// shape returns the first records that some give.
+func shape(s spec.Spec, records []record.Record) ([]record.Record, error) {
 	p, err := program.Compile(s.Shaped())
 	if err != nil {
 		return nil, err

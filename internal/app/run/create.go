@@ -31,6 +31,8 @@ func Create(ctx context.Context, registry *control.Registry, s spec.Spec, t *tar
 	} else if err != nil {
 		return nil, adviseIfOwned(err, s.To, where)
 	}
+	warn(ctx, p.Spec.Doubts())
+	warnOfStream(ctx, p)
 	return p, nil
 }
 

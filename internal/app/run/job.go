@@ -92,8 +92,11 @@ func (j *Job) Complete(ctx context.Context) error {
 	if j.Inputs != nil && j.Inputs.Text() && j.Spec.HasFiles() && j.Spec.Format == "" {
 		j.Spec.Format = format.Text
 	}
-	if err := j.Spec.Normalize(); err != nil || j.Inputs == nil {
+	if err := j.Spec.Normalize(); err != nil {
 		return err
+	}
+	if warn(ctx, j.Spec.Doubts()); j.Inputs == nil {
+		return nil
 	}
 	return j.Inputs.Check(ctx, j.Spec)
 }

@@ -164,5 +164,8 @@ func (j *Job) create(ctx context.Context) (*control.Pipeline, error) {
 		}
 	}
 	p, err := j.Registry.Create(ctx, draft)
+	if err == nil {
+		warnOfStream(ctx, p)
+	}
 	return p, adviseIfOwned(err, j.Spec.To, j.Where)
 }

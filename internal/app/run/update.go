@@ -47,6 +47,9 @@ func Update(ctx context.Context, p *control.Pipeline, edit func(*spec.Spec) erro
 		return change, fmt.Errorf("the change is stored, and the services will finish it: %w", err)
 	}
 	state := p.State()
+	if updated := state.Latest(); len(change.Settings) > 0 {
+		warn(ctx, updated.Doubts())
+	}
 	history := state.History()
 	latest := history[len(history)-1]
 	if change.DryRun, change.Revision = false, max(state.Revision, latest.Number); change.Revises && (latest.Pending || state.Barrier == nil || state.Paused()) {

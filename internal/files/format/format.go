@@ -15,6 +15,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
+	"strings"
 
 	"github.com/parquet-go/parquet-go"
 	footer "github.com/parquet-go/parquet-go/format"
@@ -132,6 +134,21 @@ func Suffix(format, compression string) string {
 		suffix += ".zst"
 	}
 	return suffix
+}
+
+// Misleads reports whether a suffix would have readers expect another compression
+// or format than the files have.
+func Misleads(suffix, format, compression string) bool {
+	suffix = strings.ToLower(suffix)
+	if format == Parquet { // Spark's names, such as .gz.parquet, end as Parquet's do.
+		compression = None
+	}
+	said := map[string]string{".gz": Gzip, ".gzip": Gzip, ".zst": Zstd, ".zstd": Zstd, ".bz2": "bzip2"}[path.Ext(suffix)]
+	if said != "" {
+		suffix = strings.TrimSuffix(suffix, path.Ext(suffix))
+	}
+	named := map[string]string{".json": JSONL, ".jsonl": JSONL, ".ndjson": JSONL, ".csv": CSV, ".tsv": "tsv", ".parquet": Parquet}[path.Ext(suffix)]
+	return cmp.Or(said, None) != compression || named != "" && named != format && format != Text
 }
 
 // Empty returns a valid file with no records.

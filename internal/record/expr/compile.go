@@ -187,6 +187,12 @@ func (c *compiler) numeric(p part) {
 	}
 }
 
+func (c *compiler) timed(p part) {
+	for _, i := range p.reads {
+		c.expr.Reads[i].Time = true
+	}
+}
+
 // either is what is known of a part that gives the value of a or of b.
 func either(a, b part, eval func(*env) value) part {
 	p := part{eval: eval, reads: slices.Concat(a.reads, b.reads)}

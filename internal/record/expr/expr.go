@@ -88,6 +88,8 @@ type Read struct {
 	Path string
 	// Number says that the value is used as a number.
 	Number bool
+	// Time says that the value is read as a time, with no format of its own.
+	Time bool
 	// Given says that the expression may give the value as it is.
 	Given bool
 	// Sure says that the path is no slip even if records lack it: it is given to field, or has a ??.

@@ -259,7 +259,9 @@ func bindTime(c *compiler, args []part) body {
 	if len(args) > 2 {
 		zone = c.written(args[2])
 	}
-	if len(args) > 1 {
+	if len(args) == 1 {
+		c.timed(args[0])
+	} else {
 		parser, err := record.NewTimeParser(c.written(args[1]), zone)
 		if times = (timeReader{parser}); err != nil {
 			c.fail(c.at, "%s", strings.NewReplacer("--time-format", "the format", "--timezone", "the zone").Replace(err.Error()))
@@ -269,6 +271,7 @@ func bindTime(c *compiler, args []part) body {
 }
 
 func bindFormatTime(c *compiler, args []part) body {
+	c.timed(args[0])
 	format, zone := c.written(args[1]), time.UTC
 	if !strings.Contains(format, "%") {
 		c.fail(args[1].at, "the format must be in strftime style, such as %q", "%Y-%m-%d %H:%M")
