@@ -145,7 +145,7 @@ func show(b build, js jetstream.JetStream) surface {
 	b.write("in.csv", []byte("key;amount;time\na;1,5;2026-03-14T09:00:00Z\nb;2,5;never\n"))
 	look(0, "run in.csv --dry-run --json --to x --time time --window 1m --key key --aggregate sum(amount)")
 	look(0, "run in.jsonl --json --to once"+aggregated)
-	b.run("create both" + windowed + aggregated)
+	b.run("create both" + windowed + byRegion + aggregated)
 	b.run("create idle --key key --handler absent")
 	b.run("create strays --key key --aggregate count --skip-shuffle")
 	look(0, "publish both in.jsonl --json")

@@ -17,7 +17,9 @@ import (
 )
 
 const (
-	windowed   = " --to lake --destination region={region} --time time --window 1m --lateness 10s --bundle-interval 200ms --compression gzip"
+	windowed = " --to lake --time time --window 1m --lateness 10s --bundle-interval 200ms --compression gzip"
+	// byRegion is for the release to create: today's build would take its corrected folder names, and require them.
+	byRegion   = " --destination region={region}"
 	aggregated = " --key key --key-groups 8 --aggregate " + oracle.Aggregate
 	// batch is how many events are published at a time. It ends inside a window.
 	batch = 150
@@ -40,7 +42,11 @@ func newFleet(t *testing.T) *fleet {
 
 // create leaves the handler to the release, since a new pipeline with one takes corrections that the release lacks.
 func (f *fleet) create(b build) {
-	b.run("create both" + windowed + aggregated)
+	folders := byRegion
+	if b.path == f.today.path {
+		folders = " --destination dt=%F"
+	}
+	b.run("create both" + windowed + folders + aggregated)
 	f.released.run("create timers --key key --key-groups 8 --handler timers")
 	b.run("create fired --from timers --to fired")
 }
@@ -208,7 +214,7 @@ func TestTodayResumesTheReleasesDataDirectory(t *testing.T) {
 	released.write("a.jsonl", ledger.Lines(0, batch))
 	released.write("b.jsonl", ledger.Lines(batch, 2*batch))
 	ledger.Ack(0, 2*batch)
-	const command = "run --name both" + windowed + aggregated
+	const command = "run --name both" + windowed + byRegion + aggregated
 
 	old := released.start(command + " --follow")
 	released.awaitPipeline("both")
