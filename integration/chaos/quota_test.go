@@ -80,9 +80,12 @@ func fillAndFree(t *testing.T, server *proctest.NATS, refusal string) {
 	must(t, load.CheckAggregates(keyedResults(shell, "events")))
 }
 
-// fill makes the stream BALLAST, and publishes to it until not one byte fits.
+// fill makes the stream BALLAST, and publishes to it until not one byte fits, even in the room of the reserve.
 func fill(t *testing.T, js jetstream.JetStream) {
-	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "BALLAST", Subjects: []string{"ballast"}})
+	registry, err := js.Stream(t.Context(), "MILLRACE")
+	must(t, err)
+	must(t, registry.Purge(t.Context(), jetstream.WithPurgeSubject("millrace._.progress.reserve.*")))
+	_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "BALLAST", Subjects: []string{"ballast"}})
 	must(t, err)
 	for size := 512 << 10; size > 0; {
 		_, err := js.Publish(t.Context(), "ballast", make([]byte, size))

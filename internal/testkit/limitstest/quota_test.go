@@ -15,7 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/testkit/natstest"
 )
 
-var quotaPatience = flag.Duration("patience", natstest.Deadline, "how long a full quota may take to be worked off")
+var quotaGroups = flag.Int("quota-key-groups", 8, "for the test with a full quota; each costs room")
 
 // padded is an event of about 4 KB, which does not compress.
 func padded(id int) []byte {
@@ -29,7 +29,7 @@ func padded(id int) []byte {
 func underEachQuota(t *testing.T, test func(*rig)) {
 	t.Parallel()
 	for name, configure := range map[string]func(*server.Options){
-		"account":            account(t, "max_file: 16MB"),
+		"account":            account(t, "max_file: 16MB, max_mem: 0"), // so that the leases need room too
 		"server":             func(o *server.Options) { o.JetStreamMaxStore, o.JetStreamMaxMemory = 16<<20, 16<<20 },
 		"max_bytes_required": account(t, "max_file: 96MB, max_bytes_required: true"),
 	} {
@@ -40,7 +40,7 @@ func underEachQuota(t *testing.T, test func(*rig)) {
 // The backlog is less than a bundle, and its publisher takes any room that comes free.
 func TestAFullQuotaIsWorkedOff(t *testing.T) {
 	underEachQuota(t, func(r *rig) {
-		r.run("create p --key-groups 128" + bothStages)
+		r.run(fmt.Sprint("create p", bothStages, "--key-groups ", *quotaGroups))
 		sent := 0
 		send := func(body []byte) (full bool) {
 			_, err := r.js.Publish(context.Background(), "millrace.p.in", body)
@@ -57,7 +57,7 @@ func TestAFullQuotaIsWorkedOff(t *testing.T) {
 		}
 		r.serve()
 		goal := 2 * sent
-		for start := time.Now(); sent < goal && time.Since(start) < *quotaPatience; {
+		for start := time.Now(); sent < goal && time.Since(start) < natstest.Deadline; {
 			if send(padded(sent + 1)) {
 				time.Sleep(5 * time.Millisecond)
 			}

@@ -180,7 +180,7 @@ func ids(bounds ...int) (all []int) {
 	return all
 }
 
-const bothStages = " --to out --key key --aggregate count "
+const bothStages = " --to out --key key --aggregate count --key-groups 8 "
 
 // finish ends p, and wants these events in both stages.
 func (r *rig) finish(want []int) {
