@@ -135,4 +135,5 @@ func printStep(w io.Writer, s run.Step) {
 			fmt.Fprintf(w, "+ %s: %s\n", d.Name, d.Now)
 		}
 	}
+	printNote(w, s.Change)
 }

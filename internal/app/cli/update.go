@@ -50,9 +50,18 @@ treated the old way. No service needs to be running. With or without flags, upda
 		if err != nil {
 			return err
 		}
-		return printResult(a, change, func(w io.Writer) { printChange(w, change) })
+		return printResult(a, change, func(w io.Writer) {
+			printChange(w, change)
+			printNote(w, change)
+		})
 	})
 	return cmd
+}
+
+func printNote(w io.Writer, c run.Change) {
+	if c.Note != "" {
+		fmt.Fprintln(w, c.Note)
+	}
 }
 
 func printChange(w io.Writer, c run.Change) {

@@ -3,22 +3,48 @@ package run
 import (
 	"context"
 	"fmt"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
+	"time"
 
 	"github.com/millrace/millrace/internal/files/writer"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/state/shuffle"
 )
 
-// place gives a barrier that has been raised its sequence. It needs no service.
+// placePatience is how long the services get to place a barrier that a command could not.
+const placePatience = 10 * time.Second
+
+// place gives a barrier that has been raised its sequence. It needs no service, but
+// also returns once they have done it: this user may not be allowed to write to their logs.
 func place(ctx context.Context, p *control.Pipeline) error {
 	freezes := map[control.Stage]control.Freeze{control.Files: writer.Freeze, control.Keyed: shuffle.Freeze}
-	var stages errgroup.Group
+	ctx, cancel := context.WithCancel(ctx)
+	var stages sync.WaitGroup
+	defer stages.Wait()
+	defer cancel()
+	results := make(chan error, len(freezes))
 	for _, stage := range p.Stages() {
-		stages.Go(func() error { return p.Place(ctx, stage, freezes[stage]) })
+		stages.Go(func() { results <- p.Place(ctx, stage, freezes[stage]) })
 	}
-	return stages.Wait()
+	var failure error
+	var giveUp <-chan time.Time
+	for {
+		changed := p.Changed()
+		if b := p.State().Barrier; b == nil || b.Placed {
+			return nil
+		}
+		select {
+		case err := <-results:
+			if err != nil && failure == nil {
+				failure, giveUp = err, time.After(placePatience)
+			}
+		case <-giveUp:
+			return failure
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // Pause returns when every stage has committed all that the source holds now, and

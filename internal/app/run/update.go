@@ -3,6 +3,7 @@ package run
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -18,6 +19,8 @@ type Change struct {
 	Revision int    `json:"revision,omitempty"`
 	First    uint64 `json:"first,omitempty"`
 	Halt     bool   `json:"clears_halt,omitempty"`
+	// Note is a consequence that may come as a surprise.
+	Note string `json:"note,omitempty"`
 }
 
 // Propose returns what Update would do, or why it would refuse.
@@ -29,8 +32,19 @@ func Propose(p *control.Pipeline, edit func(*spec.Spec) error) (Change, error) {
 	}
 	return Change{
 		Pipeline: p.Spec.Name, DryRun: true, Settings: append([]spec.Difference{}, spec.Diff(state.Latest(), next)...),
-		Revises: state.Latest().Revises(next), Halt: state.Halt != nil,
+		Revises: state.Latest().Revises(next), Halt: state.Halt != nil, Note: noteOn(state, next),
 	}, nil
+}
+
+func noteOn(state control.State, next spec.Spec) string {
+	was := state.Latest()
+	inferred := state.Columns != "" && next.Columns == "" && was.Columns == "" && next.Format == was.Format
+	if inferred && next.Windowed() && !next.Evolve && slices.ContainsFunc(spec.Diff(was, next), func(d spec.Difference) bool {
+		return slices.Contains([]string{"payload", "unwrap", "explode", "set", "select", "drop"}, d.Name)
+	}) {
+		return "The columns stay as they were inferred, so a new field goes into _extra. --columns or --evolve gives it a column."
+	}
+	return ""
 }
 
 // Update changes a pipeline's settings and clears its halt. It returns once a

@@ -8,8 +8,11 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
-// A stage's report is hinted at before it is stored, so a look soon follows a hint.
-const firstLook, lastLook = 2 * time.Millisecond, time.Second
+// nextLook is the pause between two looks at the stages' progress: a small part of
+// the wait so far. Not every service may subscribe to their reports.
+func nextLook(since time.Time) time.Duration {
+	return min(max(time.Since(since)/16, 10*time.Millisecond), time.Second)
+}
 
 // Barrier stops every stage at one source sequence, so that something can change
 // between that sequence and the next. Each step is stored before the next begins,
@@ -119,18 +122,7 @@ func (b *Barrier) Awaits(stage Stage) bool {
 // Cross returns once no stage is on its way to a barrier, and takes the last step
 // when all are there. It fails at once on a halt.
 func (p *Pipeline) Cross(ctx context.Context) error {
-	reported := make(chan struct{}, 1)
-	stop, err := p.WatchProgress(func() {
-		select {
-		case reported <- struct{}{}:
-		default:
-		}
-	})
-	if err != nil {
-		return err
-	}
-	defer stop()
-	for wait := firstLook; ; {
+	for start := time.Now(); ; {
 		changed := p.Changed()
 		switch state := p.State(); {
 		case state.Gone():
@@ -145,10 +137,7 @@ func (p *Pipeline) Cross(ctx context.Context) error {
 			}
 		}
 		select {
-		case <-reported:
-			wait = firstLook
-		case <-time.After(wait):
-			wait = min(2*wait, lastLook)
+		case <-time.After(nextLook(start)):
 		case <-changed:
 		case <-ctx.Done():
 			return ctx.Err()

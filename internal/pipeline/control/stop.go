@@ -17,7 +17,7 @@ func (c *cell) StopsAt() (last uint64, known bool) {
 // is open, so that a long backfill can be paused and revised. It returns early for
 // a barrier.
 func (p *Pipeline) endAtStop(ctx context.Context) error {
-	for wait := 25 * time.Millisecond; ; wait = min(wait*3/2, lastLook) {
+	for start := time.Now(); ; {
 		changed := p.Changed()
 		if state := p.State(); state.Phase != Open || state.Barrier != nil {
 			return nil
@@ -28,7 +28,7 @@ func (p *Pipeline) endAtStop(ctx context.Context) error {
 			return p.End(ctx, 0)
 		}
 		select {
-		case <-time.After(wait):
+		case <-time.After(nextLook(start)):
 		case <-changed:
 		case <-ctx.Done():
 			return ctx.Err()

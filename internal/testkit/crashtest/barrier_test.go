@@ -1,19 +1,26 @@
 package crashtest
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/state/worker"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/internal/testkit/oracle"
@@ -99,4 +106,78 @@ func TestServicesFinishAnInterruptedBarrier(t *testing.T) {
 	natstest.Eventually(t, "the revision to hold", func() bool { return p.State().InForce() > 0 })
 	old.wake()
 	w.finish(old, next)
+}
+
+// Each revision gives events another weight, so the sums show where each began in each stage.
+func TestRevisionsUnderLoadHoldFromTheirSequenceInBothStages(t *testing.T) {
+	t.Parallel()
+	atOnce(t, 2, []string{"shuffle", "skip-shuffle"}, func(t *testing.T, i int) {
+		s := filesSpec()
+		s.Destination, s.BundleSize, s.Window, s.Set = "", 4<<10, time.Hour, []string{"weight=1"}
+		s.Key, s.Aggregate, s.KeyGroups, s.SkipShuffle = "key", "sum(weight)", 4, i == 1
+		w := newWorld(t, shape{specs: []spec.Spec{s}})
+		p := w.create()
+		services := []*process{w.newProcess("a", faults.Silence).serve(), w.newProcess("b", faults.Silence).serve()}
+
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		var publishing errgroup.Group
+		publishing.Go(func() error {
+			for n := 0; ctx.Err() == nil; n++ {
+				key := strconv.Itoa(n % 16)
+				m := streams.Message{Subject: p.In().Group(p.Spec.Scheme().GroupOfBytes([]byte(key))), Data: []byte(`{"key":"` + key + `"}`)}
+				if _, err := p.In().Publish(t.Context(), m); err != nil {
+					return err
+				}
+				time.Sleep(time.Millisecond)
+			}
+			return nil
+		})
+		// The second command may not write to the stages' logs, and leaves that to the services.
+		barred := w.newProcess("command", faults.Garbled)
+		barred.Fail(faults.On(faults.Publish, ".cuts."), faults.FailBefore)
+		barred.Fail(faults.On(faults.Publish, ".state."), faults.FailBefore)
+		firsts := []uint64{1}
+		for weight, registry := range []*control.Registry{w.registry, barred.registry} {
+			on, err := registry.Get(ctx, s.Name)
+			w.must(err)
+			w.must(run.Wait(ctx, on))
+			change, err := run.Update(ctx, on, func(s *spec.Spec) error { s.Set = []string{fmt.Sprint("weight=", weight+2)}; return nil })
+			w.must(err)
+			firsts = append(firsts, change.First)
+		}
+		w.must(run.Wait(ctx, w.pipeline(s.Name)))
+		stop()
+		w.must(publishing.Wait())
+		w.must(p.End(t.Context(), 0))
+		w.awaitDone()
+		for _, service := range services {
+			service.stop()
+		}
+
+		var written []byte
+		files, _ := filepath.Glob(filepath.Join(w.to, "*.jsonl"))
+		for _, name := range files {
+			data, err := os.ReadFile(name)
+			w.must(err)
+			written = append(written, data...)
+		}
+		var want, got uint64
+		firsts = append(firsts, p.State().Last) // the end's marker
+		for i := range len(firsts) - 1 {
+			events := firsts[i+1] - firsts[i]
+			if want += events * uint64(i+1); uint64(bytes.Count(written, fmt.Appendf(nil, `"weight":%d`, i+1))) != events {
+				t.Errorf("the revisions hold from %v, but the files do not have %d events of weight %d", firsts, events, i+1)
+			}
+		}
+		for entry, err := range worker.State(t.Context(), w.pipeline(s.Name)) {
+			w.must(err)
+			var line struct{ State map[string]uint64 }
+			w.must(json.Unmarshal(entry.AppendJSON(nil), &line))
+			got += line.State["sum(weight)"]
+		}
+		if got != want {
+			t.Errorf("the revisions hold from %v, but the state has the weight %d, not %d", firsts, got, want)
+		}
+	})
 }
