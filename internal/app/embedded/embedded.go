@@ -152,6 +152,9 @@ func (s *Server) join() (conn net.Conn, err error) {
 	return conn, nil
 }
 
+// handoverTimeout is how long a first connection waits for another process to take the server over.
+const handoverTimeout = 5 * time.Second
+
 // Connect opens a connection that follows the server from process to process.
 func (s *Server) Connect(opts ...nats.Option) (*nats.Conn, error) {
 	token := func() string {
@@ -159,7 +162,14 @@ func (s *Server) Connect(opts ...nats.Option) (*nats.Conn, error) {
 		defer s.mu.Unlock()
 		return s.address.Token
 	}
-	return nats.Connect("nats://127.0.0.1", append(opts, nats.InProcessServer(dialer{s}), nats.TokenHandler(token))...)
+	opts = append(opts, nats.InProcessServer(dialer{s}), nats.TokenHandler(token))
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		// The process that was joined may end during the handshake.
+		conn, err := nats.Connect("nats://127.0.0.1", opts...)
+		if err == nil || errors.Is(err, net.ErrClosed) || time.Since(start) > handoverTimeout {
+			return conn, err
+		}
+	}
 }
 
 type dialer struct{ *Server }
