@@ -18,6 +18,7 @@ import (
 // which none can be read, and numbers that can be read in two ways. Lesser
 // doubts go into Notes.
 func (in *Inputs) Check(ctx context.Context, s spec.Spec) error {
+	s = s.ForSource()
 	in.checkHeader(s)
 	if err := in.checkShaping(ctx, s); err != nil {
 		return err

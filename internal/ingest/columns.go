@@ -16,6 +16,7 @@ import (
 // "" to have the writer infer them. With --infer-types it reads the inputs through,
 // so that no cell further down can miss its column's type.
 func (in *Inputs) Columns(ctx context.Context, s spec.Spec) (string, error) {
+	s = s.ForSource()
 	header := in.header()
 	switch {
 	case !fromHeader(s) || header == nil, s.InferTypes && in.Live(), s.Shapes() && !s.InferTypes:

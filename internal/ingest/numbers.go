@@ -20,6 +20,7 @@ type numberFields struct {
 }
 
 func numbersOf(s spec.Spec) (numberFields, error) {
+	s = s.ForSource()
 	var fields []string
 	if s.Aggregate != "" {
 		list, err := s.Aggregates()

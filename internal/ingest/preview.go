@@ -94,6 +94,7 @@ type previewer struct {
 }
 
 func newPreviewer(s spec.Spec) (p *previewer, err error) {
+	s = s.ForSource()
 	p = &previewer{spec: s}
 	if p.numbers, err = numbersOf(s); err != nil {
 		return nil, err

@@ -13,17 +13,20 @@ const (
 	Filtered Skip = iota + 1
 	// Empty stands for a message that holds no record, such as a KV delete.
 	Empty
+	// Duplicate is a record that --dedupe left out.
+	Duplicate
 )
 
 // A Tally accounts for what is in no file, state or dead letter:
 //
-//	records read + Exploded = records kept + dead letters + Filtered
+//	records read + Exploded = records kept + dead letters + Filtered + Duplicates
 type Tally struct {
 	Filtered int64 `json:"filtered,omitempty"`
 	// Exploded is the records that --unwrap and --explode added: all but the first of each array.
 	Exploded int64 `json:"exploded,omitempty"`
 	// Empty is the messages that held no record.
-	Empty int64 `json:"empty,omitempty"`
+	Empty      int64 `json:"empty,omitempty"`
+	Duplicates int64 `json:"duplicates,omitempty"`
 }
 
 // Count takes account of a record, and reports whether the stage is to use it.
@@ -36,12 +39,14 @@ func (t *Tally) Count(r *Record) (use bool) {
 		t.Filtered++
 	case Empty:
 		t.Empty++
+	case Duplicate:
+		t.Duplicates++
 	}
 	return r.Skipped == 0
 }
 
 // Fields gives the counts in the order in which they are stored.
-func (t *Tally) Fields() []*int64 { return []*int64{&t.Filtered, &t.Exploded, &t.Empty} }
+func (t *Tally) Fields() []*int64 { return []*int64{&t.Filtered, &t.Exploded, &t.Empty, &t.Duplicates} }
 
 // Add adds another's counts.
 func (t *Tally) Add(other Tally) {

@@ -95,7 +95,7 @@ func (m *meter) read(ctx context.Context) (reading, error) {
 		if err != nil {
 			return r, err
 		}
-		if i == 0 || progress.Through < slowest.Through {
+		if i == 0 || progress.Through < slowest.Through || m.p.Spec.WritesOutputs() { // then the keyed stage, which is last
 			slowest = progress
 		}
 	}

@@ -60,7 +60,7 @@ func printCauses(w io.Writer, s run.StageSummary, pipeline string) {
 
 // printTally accounts for what is not among the used records, which are those kept and the dead letters.
 func printTally(w io.Writer, indent string, t record.Tally, used int64) {
-	if t.Filtered+t.Exploded > 0 {
+	if used += t.Duplicates; t.Filtered+t.Exploded > 0 {
 		fmt.Fprintf(w, "%s%s read", indent, counted(used+t.Filtered-t.Exploded, "record"))
 		if t.Exploded > 0 {
 			fmt.Fprintf(w, ", exploded into %s", humanize.Comma(used+t.Filtered))
@@ -69,6 +69,9 @@ func printTally(w io.Writer, indent string, t record.Tally, used int64) {
 			fmt.Fprint(w, ": every record was filtered out")
 		}
 		fmt.Fprintln(w)
+	}
+	if t.Duplicates > 0 {
+		fmt.Fprintf(w, "%s%s left out\n", indent, counted(t.Duplicates, "duplicate"))
 	}
 	if t.Empty > 0 {
 		fmt.Fprintf(w, "%s%s\n", indent, counted(t.Empty, "empty message"))

@@ -60,7 +60,7 @@ func (j *Job) Check(host Host, paths []string) error {
 		return err
 	case len(paths) > 0 && !s.OwnsSource():
 		return spec.Errorf("a pipeline has one source: give INPUT files, or --stream, --from or --external")
-	case j.Follow && s.HasFiles() && !s.Windowed() && s.Stop == "":
+	case j.Follow && s.HasFiles() && !trial.Windowed() && s.Stop == "":
 		return spec.Errorf("--follow would never commit a file, since an unwindowed write is final only at its end; add --window, such as --window 1m")
 	case s.Handler != "" && !slices.Contains(host.handlerNames(), s.Handler):
 		return spec.Errorf("--handler %s: this program has the handlers %v; build your own with millrace.Main", s.Handler, host.handlerNames())
@@ -89,7 +89,7 @@ func defaultName(s *spec.Spec, paths []string) string {
 
 // Complete fills in the defaults, and holds the first records of Inputs against them.
 func (j *Job) Complete(ctx context.Context) error {
-	if j.Inputs != nil && j.Inputs.Text() && j.Spec.HasFiles() && j.Spec.Format == "" {
+	if j.Inputs != nil && j.Inputs.Text() && j.Spec.HasFiles() && j.Spec.Format == "" && !j.Spec.WritesOutputs() {
 		j.Spec.Format = format.Text
 	}
 	if err := j.Spec.Normalize(); err != nil {

@@ -3,6 +3,7 @@ package run
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/files/writer"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/dedupe"
 	"github.com/millrace/millrace/internal/state/shuffle"
 	"github.com/millrace/millrace/internal/state/worker"
 	"github.com/millrace/millrace/objstore"
@@ -66,7 +68,24 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 			s.Roles = append(s.Roles, keyedRoles(worker.New(metrics, s.Presence.ID(), services.Worker), shuffle.New(metrics, s.Presence.ID()))...)
 		}
 	}
+	if slices.Contains(services.Roles, control.KeyedWorker) {
+		s.Roles = append(s.Roles, dedupeRole(control.Keyed, s.Presence.ID()))
+	}
+	if slices.Contains(services.Roles, control.Writer) {
+		s.Roles = append(s.Roles, dedupeRole(control.Files, s.Presence.ID()))
+	}
 	return &Server{s, metrics}
+}
+
+// dedupeRole stands by beside each stage that reads the source, so that either can go on alone.
+func dedupeRole(stage control.Stage, name string) service.Role {
+	return service.Role{
+		Name: control.Dedupe, Stage: stage,
+		Serves: func(p *control.Pipeline) bool { return p.For(stage).Spec.Dedupe != "" },
+		Open: func(ctx context.Context, p *control.Pipeline) (func() error, error) {
+			return func() error { return dedupe.Run(ctx, p, name) }, nil
+		},
+	}
 }
 
 func (h Host) filesRole(presence *service.Presence, name string, loop func(context.Context, *control.Pipeline, objstore.Store) error) service.Role {

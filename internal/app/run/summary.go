@@ -83,6 +83,7 @@ func (j *Job) Finish(ctx context.Context, p *control.Pipeline) (s Summary, err e
 		if s.Files, err = summarizeFiles(ctx, p, j.Target); err != nil {
 			return s, err
 		}
+		s.Files.Outputs = j.Spec.WritesOutputs()
 	}
 	if j.Spec.HasKeyed() {
 		if s.Keyed, err = summarizeKeyed(ctx, p); err != nil {

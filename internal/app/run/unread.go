@@ -22,7 +22,7 @@ func (j *Job) findUnread(ctx context.Context, p *control.Pipeline, s *Summary) {
 	var from *source.Source
 	if p != nil {
 		last, from = p.State().Last, p.Source
-	} else if last = s.Files.through; j.Spec.Stream != "" {
+	} else if last = s.Files.through; j.Spec.Stream != "" && !j.Spec.WritesOutputs() {
 		from = source.New(j.Registry.JetStream(), source.Origin{Stream: j.Spec.Stream}, &j.Spec, layout.Layout{}, nil)
 	} else {
 		return

@@ -42,7 +42,13 @@ func Wait(ctx context.Context, p *control.Pipeline) error {
 	if err := p.Flush(ctx, last); err != nil {
 		return err
 	}
-	return await(ctx, p, last)
+	if err := await(ctx, p, last); err != nil || !p.Spec.WritesOutputs() {
+		return err
+	}
+	if last, err = p.FlushOutputs(ctx); err != nil {
+		return err
+	}
+	return await(ctx, p.For(control.Files), last)
 }
 
 // await returns when every stage has passed seq or is done, and outlasts outages.

@@ -50,6 +50,7 @@ var stageMetrics = []metric[Stage]{
 	{"millrace_stage_records_total", "Records written or applied, each counted once.", always(func(s Stage) int64 { return s.Records })},
 	{"millrace_stage_dead_letters_total", "Dead letters, each counted once.", always(func(s Stage) int64 { return s.DeadLetters })},
 	{"millrace_stage_dead_letters_pending", "Dead letters that are neither replayed nor discarded.", always(func(s Stage) int64 { return s.Pending })},
+	{"millrace_stage_duplicates_total", "Records that --dedupe left out.", always(func(s Stage) int64 { return s.Duplicates })},
 	{"millrace_stage_filtered_total", "Records that --where left out, or whose array had no element.", always(func(s Stage) int64 { return s.Filtered })},
 	{"millrace_stage_exploded_total", "Records that --unwrap and --explode added to those that were read.", always(func(s Stage) int64 { return s.Exploded })},
 	{"millrace_stage_empty_messages_total", "Messages that held no record, such as KV deletes.", always(func(s Stage) int64 { return s.Empty })},

@@ -55,8 +55,8 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 	if settled := f.state.Replays.Of(s.name).Settled; settled > progress.Settled && !progress.Done {
 		stage.Settling = settled - progress.Settled
 	}
-	if s.oldestSeq > 0 && s.oldestSeq <= f.last {
-		stage.Lag, stage.LagSeconds = f.last-s.oldestSeq+1, max(now.Sub(s.oldestTime), 0).Seconds()
+	if last := cmp.Or(s.lastOutput, f.last); s.oldestSeq > 0 && s.oldestSeq <= last {
+		stage.Lag, stage.LagSeconds = last-s.oldestSeq+1, max(now.Sub(s.oldestTime), 0).Seconds()
 	}
 	running := !progress.Done && f.state.Halt == nil && !f.state.Paused()
 	if s.name == control.Files {

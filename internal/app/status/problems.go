@@ -88,10 +88,10 @@ func serving(processes []control.Process, s *spec.Spec, role string) []control.P
 // processProblems finds the roles that nobody has, and the errors that services retry.
 func processProblems(stage control.Stage, s *spec.Spec, processes []control.Process) (problems []Problem) {
 	// The shuffle runs inside keyed workers, so it is never what one has to start.
-	roles, needed := []string{control.Shuffle, control.KeyedWorker}, []string{control.KeyedWorker}
+	roles, needed := []string{control.Dedupe, control.Shuffle, control.KeyedWorker}, []string{control.KeyedWorker}
 	if stage == control.Files {
-		roles = []string{control.Writer, control.Finalizer}
-		if needed = roles; s.External {
+		roles = []string{control.Dedupe, control.Writer, control.Finalizer}
+		if needed = roles[1:]; s.External {
 			needed = []string{control.Finalizer}
 		}
 	}

@@ -101,8 +101,9 @@ type stageFacts struct {
 	// due is since when the stage could have worked on that message.
 	due time.Time
 	// filling says that the writers wait, as they should, for a bundle's worth.
-	filling bool
-	reading Reading
+	filling    bool
+	reading    Reading
+	lastOutput uint64 // if the stage reads the outputs
 }
 
 func gather(ctx context.Context, p *control.Pipeline) facts {
@@ -122,7 +123,7 @@ func gather(ctx context.Context, p *control.Pipeline) facts {
 	}
 	for i := range f.stages {
 		if s := &f.stages[i]; s.read && !s.progress.Done && !p.Spec.External {
-			err := s.findOldest(ctx, p, f.state)
+			err := s.findOldest(ctx, p.For(s.name), p.For(s.name).State())
 			s.read, f.err = err == nil, cmp.Or(f.err, err)
 		}
 	}
@@ -132,7 +133,12 @@ func gather(ctx context.Context, p *control.Pipeline) facts {
 		gauge := p.Source.Gauge()
 		f.last, err = gauge.Look(ctx)
 		for i := range f.stages {
-			err = cmp.Or(err, f.stages[i].readSource(ctx, p, gauge))
+			s, view, own := &f.stages[i], p.For(f.stages[i].name), gauge
+			if view != p && err == nil {
+				own = view.Source.Gauge()
+				s.lastOutput, err = own.Look(ctx)
+			}
+			err = cmp.Or(err, s.readSource(ctx, view, own))
 		}
 		f.err = cmp.Or(f.err, err)
 		for i := range f.stages {

@@ -123,6 +123,9 @@ func (p *page) stage(s Stage) {
 	if s.Keyed != nil {
 		p.keyed(s.Keyed)
 	}
+	if s.Duplicates > 0 {
+		p.field("duplicates", "%s", humanize.Comma(s.Duplicates))
+	}
 	if s.Filtered > 0 {
 		p.field("filtered", "%s", humanize.Comma(s.Filtered))
 	}

@@ -26,6 +26,8 @@ type Config struct {
 	MaxFiles int
 
 	Window, Lateness time.Duration
+	// Patience, if set, replaces their sum as the longest that files wait for the watermark.
+	Patience time.Duration
 }
 
 func (c *Config) windowed() bool { return c.Window > 0 }

@@ -90,7 +90,7 @@ func (c *Config) checkAttempt(r *FileResult) error {
 	case r.Attempt == "" || len(r.Attempt) > maxAttemptLength:
 		return fmt.Errorf("attempt is missing or longer than %d bytes", maxAttemptLength)
 	case slices.ContainsFunc(r.Tally.Fields(), func(n *int64) bool { return *n < 0 || *n > maxFileCount }):
-		return errors.New("filtered, exploded or empty is out of range")
+		return errors.New("filtered, exploded, empty or duplicates is out of range")
 	case r.Parts < 1 || r.Parts > mostParts:
 		return fmt.Errorf("parts is missing or not between 1 and %d", mostParts)
 	case r.Part < 0 || r.Part >= r.Parts:

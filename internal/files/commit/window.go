@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -102,7 +103,7 @@ func (g *Gatherer) addFiles(r *FileResult, before Millis) {
 }
 
 // patience is the longest that anything waits for the watermark.
-func (c *Config) patience() Millis { return span(c.Window) + span(c.Lateness) }
+func (c *Config) patience() Millis { return span(cmp.Or(c.Patience, c.Window+c.Lateness)) }
 
 func (g *Gatherer) due(start Millis, p *pane) bool {
 	waited := g.Quiet - p.Quiet

@@ -73,7 +73,7 @@ func New(reg prometheus.Registerer, process string) *Service {
 // Run commits p's files whenever it holds the lease, until the files stage is
 // done or ctx ends. It may stop at any point, so there is nothing to drain.
 func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.Store) error {
-	if !p.Spec.HasFiles() {
+	if p = p.For(control.Files); !p.Spec.HasFiles() {
 		return nil
 	}
 	config, err := configOf(p)
@@ -102,7 +102,7 @@ func configOf(p *control.Pipeline) (c commit.Config, err error) {
 	c = commit.Config{
 		Pipeline: s.Name, PipelineID: p.ID, Revision: p.InForce, External: s.External, Batch: s.Batch,
 		Shards: s.Shards, FileSize: int64(s.FileSize), SkipIfEmpty: s.SkipIfEmpty, MaxFiles: s.MaxFiles,
-		Window: s.Window, Lateness: s.Lateness,
+		Window: s.Window, Lateness: s.Lateness, Patience: s.Patience(),
 	}
 	if c.Destination, err = s.Folders(); err != nil {
 		return c, err

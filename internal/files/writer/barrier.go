@@ -14,6 +14,7 @@ import (
 // Freeze is the files stage's control.Freeze. It appends an empty bundle, which
 // fences every cutter that has not heard of the barrier.
 func Freeze(ctx context.Context, p *control.Pipeline, barrier int) (uint64, error) {
+	p = p.For(control.Files)
 	r, fence := &run{p: p}, p.Cuts().Fence(p.Cuts().Subject())
 	for {
 		previous, err := r.lastCut(ctx, fence)

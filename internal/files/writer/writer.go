@@ -90,7 +90,7 @@ type run struct {
 
 // Run cuts and writes p's bundles until its files stage is done or ctx ends.
 func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.Store) error {
-	if !p.Spec.HasFiles() || p.Spec.External {
+	if p = p.For(control.Files); !p.Spec.HasFiles() || p.Spec.External {
 		return nil
 	}
 	r := &run{Service: s, p: p, store: s.memory.Share(commit.TempPrefix(p.Spec.Name, p.ID), share.Watched(store))}

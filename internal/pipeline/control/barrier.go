@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // nextLook is the pause between two looks at the stages' progress: a small part of
@@ -30,6 +31,8 @@ type Barrier struct {
 	// Through is the last sequence before the barrier. Until that is Placed, it can rise.
 	Through uint64 `json:"through"`
 	Reached bool   `json:"reached,omitempty"`
+	// Outputs is Through for a files stage that reads the outputs. It is set when the keyed stage has stopped.
+	Outputs *uint64 `json:"outputs,omitempty"`
 
 	// Replays is how far the stages take their logs of replays before it. The rest wait.
 	Replays Replays `json:"replays,omitzero"`
@@ -91,6 +94,12 @@ func (p *Pipeline) Place(ctx context.Context, stage Stage, freeze Freeze) error 
 	}
 	number := state.Barrier.Number
 	reach, err := freeze(ctx, p, number)
+	if err == nil && p.For(stage).Spec.Dedupe != "" {
+		// Its verdicts are ahead of the stages, and depend on the shaping.
+		var judged streams.Position
+		judged, err = p.Dedupe().Log(p.Seen()).Claim(ctx, "barrier")
+		reach = max(reach, judged.Seq)
+	}
 	if err != nil {
 		return fmt.Errorf("stopping the %s stage: %w", stage, err)
 	}
@@ -102,8 +111,10 @@ func (p *Pipeline) Place(ctx context.Context, stage Stage, freeze Freeze) error 
 		if b.Frozen == nil {
 			b.Frozen = map[Stage]uint64{}
 		}
-		b.Frozen[stage], b.Through = reach, max(b.Through, reach)
-		if b.Placed = len(b.Frozen) == len(p.Stages()); b.Placed {
+		if b.Frozen[stage] = reach; stage != Files || !s.Spec.WritesOutputs() {
+			b.Through = max(b.Through, reach)
+		}
+		if b.Placed = len(b.Frozen) == len(stagesOf(&s.Spec)); b.Placed {
 			s.Flush = max(s.Flush, b.Through)
 		}
 		return nil
@@ -146,6 +157,9 @@ func (p *Pipeline) Cross(ctx context.Context) error {
 }
 
 func (p *Pipeline) tryCrossing(ctx context.Context, b *Barrier) error {
+	if p.Spec.WritesOutputs() && b.Outputs == nil {
+		return p.placeOutputs(ctx, b)
+	}
 	for _, stage := range p.Stages() {
 		progress, err := p.Progress(ctx, stage)
 		if err != nil || !p.stoppedAt(b, stage, progress) {

@@ -7,8 +7,9 @@ import (
 
 // cell is one pipeline's stored state. It never shows or changes a namesake's.
 type cell struct {
-	registry *Registry
-	name, id string
+	registry  *Registry
+	name, id  string
+	ofOutputs bool // it shows the state as a files stage that reads the outputs needs it
 }
 
 // State returns the latest state that this process knows, at no cost.
@@ -16,7 +17,7 @@ func (c *cell) State() State {
 	c.registry.mu.Lock()
 	defer c.registry.mu.Unlock()
 	if state := c.registry.known[c.name].state; state.ID == c.id || state.unreadable != nil {
-		return state
+		return c.seen(state)
 	}
 	return State{Phase: Deleted}
 }
@@ -35,7 +36,7 @@ func (c *cell) Refresh(ctx context.Context) (State, error) {
 	if state.ID != c.id {
 		state = State{Phase: Deleted}
 	}
-	return state, err
+	return c.seen(state), err
 }
 
 // change edits this pipeline's state, and never a namesake's.

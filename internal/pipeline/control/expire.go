@@ -19,6 +19,11 @@ func (p *Pipeline) Expire(ctx context.Context, stage Stage) error {
 		return err
 	}
 	expired, err := source.LastBefore(ctx, channel.Stream, info.State, time.Now().Add(-p.Spec.OutputRetention))
+	if err == nil && stage == Keyed && p.Spec.WritesOutputs() {
+		var files Progress
+		files, err = p.Progress(ctx, Files)
+		expired = min(expired, files.Through) // what is in no file yet stays
+	}
 	if err != nil || expired == 0 {
 		return err
 	}

@@ -34,9 +34,9 @@ func (r *Registry) handle(s State) *Pipeline {
 	p.Spec.FirstRelease = !s.Expands
 	p.Layout = layout.New(r.js, r.Leases(), s.Spec.Name, s.ID)
 	p.formats = &formats{built: map[int]*format.Format{}}
-	p.cell = &cell{r, s.Spec.Name, s.ID}
+	p.cell = &cell{registry: r, name: s.Spec.Name, id: s.ID}
 	p.Source = source.New(r.js, s.Source, &p.Spec, p.Layout, p)
-	p.reports = &reports{state: p.cell, log: p.ProgressLog(), stages: p.Stages(), source: p.Source, layout: p.Layout}
+	p.reports = &reports{state: p.cell, log: p.ProgressLog(), stages: p.Stages(), source: p.Source, layout: p.Layout, chained: p.Spec.WritesOutputs()}
 	p.lifecycle = &lifecycle{p.cell, &p.Spec, s.Revision, p.Layout, p.Source}
 	return p
 }
@@ -48,12 +48,13 @@ func (p *Pipeline) Registry() *Registry { return p.registry }
 func (p *Pipeline) Conn() *nats.Conn { return p.registry.js.Conn() }
 
 // Stages lists the stages that the pipeline has.
-func (p *Pipeline) Stages() []Stage {
-	var stages []Stage
-	if p.Spec.HasFiles() {
+func (p *Pipeline) Stages() []Stage { return stagesOf(&p.Spec) }
+
+func stagesOf(s *spec.Spec) (stages []Stage) {
+	if s.HasFiles() {
 		stages = append(stages, Files)
 	}
-	if p.Spec.HasKeyed() {
+	if s.HasKeyed() {
 		stages = append(stages, Keyed)
 	}
 	return stages

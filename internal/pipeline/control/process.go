@@ -17,6 +17,7 @@ import (
 const (
 	Writer      = "writer"
 	Finalizer   = "finalizer"
+	Dedupe      = "dedupe"
 	Shuffle     = "shuffle"
 	KeyedWorker = "keyed-worker"
 )

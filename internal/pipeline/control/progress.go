@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -81,6 +82,8 @@ type reports struct {
 	layout layout.Layout
 
 	trimmedFiles, trimmedKeyed atomic.Uint64 // the heads of the replays that were last trimmed
+	// chained says that the files stage counts the outputs' sequences, and not the source's.
+	chained bool
 }
 
 // Progress returns the stage's last report, which is zero before the first.
@@ -148,6 +151,9 @@ func (r *reports) Reached(ctx context.Context) (through uint64, done bool, err e
 		progress, err := r.Progress(ctx, stage)
 		if err != nil {
 			return 0, false, err
+		}
+		if r.chained && stage == Files {
+			progress.Through = math.MaxUint64
 		}
 		if i == 0 {
 			through, done = progress.Through, progress.Done

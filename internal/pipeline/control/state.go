@@ -75,6 +75,7 @@ type State struct {
 	Expired uint64 `json:"expired,omitempty"`
 	// Replays is how many dead letters have been replayed or discarded, and where that is stored.
 	Replays Replays `json:"replays,omitzero"`
+	Outputs Outputs `json:"outputs,omitzero"`
 	// Inputs is the fingerprint of the files with which run made the pipeline.
 	Inputs string `json:"inputs,omitempty"`
 	Halt   *Halt  `json:"halt,omitempty"`

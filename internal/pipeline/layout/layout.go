@@ -103,6 +103,15 @@ func (l Layout) Out() Channel { return l.public("out") }
 // Dead holds the keyed stage's dead letters on Group(G), in a stream of their own.
 func (l Layout) Dead() Channel { return l.internal("dead", "dead") }
 
+// Dedupe holds the two logs of --dedupe, in a stream of their own.
+func (l Layout) Dedupe() Channel { return l.internal("dedupe", "dedupe") }
+
+// Seen is the subject of the log of the values that --dedupe has seen.
+func (l Layout) Seen() string { return l.Dedupe().Subject("seen") }
+
+// Verdicts is the subject of the log that says which records are duplicates.
+func (l Layout) Verdicts() string { return l.Dedupe().Subject("verdicts") }
+
 // Leases holds the pipeline's leases below Subject().
 func (l Layout) Leases() Channel {
 	return Channel{l.leases, "millrace." + l.name + ".lease." + l.id}
@@ -136,6 +145,7 @@ func (l Layout) StreamConfigs(s *spec.Spec) []jetstream.StreamConfig {
 	files, keyed := s.HasFiles(), s.HasKeyed()
 	add(s.OwnsSource(), l.In(), l.In().Subject(), l.In().Subject(">"), l.Inputs().Subject(">"))
 	add(true, l.Meta(), l.Meta().Subject(">"), l.Blobs().Subject(">"))
+	add(s.Dedupe != "", l.Dedupe(), l.Dedupe().Subject("*"))
 	add(files && !s.External, l.Cuts(), l.Cuts().Subject())
 	add(files, l.Results(), l.Results().Subject(">"))
 	add(files, l.Committed(), l.Committed().Subject())

@@ -16,12 +16,13 @@ const expandedBytes = 2 << 20
 // Reader reads a pipeline's source, with large records made whole and packs decompressed.
 type Reader struct {
 	*streams.Reader
-	s       *Source
-	cancel  context.CancelFunc
-	pending streams.Batch
-	bounds  bounds
-	settler settler
-	strict  bool // its caller records no gaps
+	s        *Source
+	cancel   context.CancelFunc
+	pending  streams.Batch
+	bounds   bounds
+	settler  settler
+	verdicts *verdictReader // nil without --dedupe
+	strict   bool           // its caller records no gaps
 }
 
 // Read reads the sequences from to to, or with a to of 0 until the
@@ -50,7 +51,7 @@ func (s *Source) ReadPastGaps(ctx context.Context, from, to uint64, groups ...in
 	if r.settler.through = what.From - 1; s.Floats && s.spec.Stream != "" && what.From == s.First {
 		r.settler.until = s.Held
 	}
-	if to == 0 {
+	if r.verdicts = s.readVerdicts(readCtx, what.From); to == 0 && !s.unjudged {
 		go r.stopAtEnd(readCtx)
 	}
 	return r
@@ -94,7 +95,10 @@ func (r *Reader) next(ctx context.Context) (batch streams.Batch, err error) {
 	if i := slices.IndexFunc(batch.Gaps, func(g streams.Gap) bool { return !g.Inner }); i >= 0 && r.strict && !r.s.spec.AllowGaps {
 		return streams.Batch{}, r.s.gapError(batch.Gaps[i])
 	}
-	return batch, nil
+	if r.verdicts != nil {
+		err = r.verdicts.mark(ctx, batch.Messages)
+	}
+	return batch, err
 }
 
 // unpack restores the bodies of the first n pending messages of the own stream. It
@@ -142,6 +146,9 @@ func (r *Reader) take(n int) (batch streams.Batch) {
 func (r *Reader) Close() {
 	r.cancel()
 	r.Reader.Close()
+	if r.verdicts != nil {
+		r.verdicts.log.Close()
+	}
 }
 
 func (s *Source) filters(groups []int) []string {

@@ -58,6 +58,7 @@ type Source struct {
 	layout     layout.Layout
 	pipeline   Pipeline
 	barrier    *uint64
+	unjudged   bool // its readers do not wait for the verdicts of --dedupe
 	trimmed    atomic.Uint64
 	manyInputs atomic.Bool // more than one has been published
 }

@@ -31,6 +31,8 @@ const messageTime = "message:time"
 func (s *Spec) paths(stage string) (paths []string) {
 	timed := false
 	switch {
+	case stage == deadletter.Files && s.WritesOutputs():
+		return new(s.ForFiles()).paths(stage)
 	case stage == deadletter.Files && s.HasFiles():
 		if destination, err := naming.ParseDestination(s.Destination); err == nil {
 			paths, timed = slices.Clone(destination.Fields()), s.Windowed() || destination.UsesTime()

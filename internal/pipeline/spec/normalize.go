@@ -24,7 +24,10 @@ const (
 
 // Normalize fills in the defaults and checks every setting. Its error is an *Error.
 func (s *Spec) Normalize() error {
-	for _, step := range []func() error{s.normalizeBounds, s.checkStages, s.checkSource, s.normalizeFiles, s.normalizeKeyed, s.normalizeKeyedOutput, s.normalizeTuning, s.checkGrammars, s.normalizeShaping} {
+	for _, step := range []func() error{
+		s.normalizeBounds, s.normalizeWrite, s.checkStages, s.checkSource, s.normalizeFiles, s.normalizeKeyed, s.normalizeDedupe,
+		s.normalizeKeyedOutput, s.normalizeTuning, s.checkGrammars, s.normalizeShaping, s.normalizeOutputColumns,
+	} {
 		if err := step(); err != nil {
 			return &Error{err}
 		}

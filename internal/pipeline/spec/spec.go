@@ -30,6 +30,7 @@ type Spec struct {
 	Source
 	Shaping
 	Files `needs:"to"`
+	Deduplication
 	EventTime
 	Keyed       `needs:"aggregate,handler"`
 	KeyedOutput `needs:"aggregate,handler"`
@@ -58,6 +59,7 @@ type Source struct {
 // Files is the files stage.
 type Files struct {
 	To                  string        `json:"to,omitempty" value:"URL" help:"write files to this directory or s3://bucket/prefix URL"`
+	Write               string        `json:"write,omitempty" help:"what the files hold: source, or the keyed stage's outputs (default source)"`
 	Destination         string        `json:"destination,omitempty" change:"revisable" value:"template" help:"folder template, such as 'country={geo.country}/dt=%Y-%m-%d' (default: the root)"`
 	DestinationTimezone string        `json:"destination-timezone,omitempty" change:"revisable" needs:"destination" value:"zone" help:"zone of the time directives of --destination, such as Europe/Paris (default UTC)"`
 	Prefix              string        `json:"prefix,omitempty" change:"revisable" help:"start of each file's name (default part)"`

@@ -130,11 +130,24 @@ func (c *Config) newScanner(paths []string) (*record.Scanner, error) {
 	return record.NewScanner(paths...)
 }
 
-// Records yields what becomes of a message, in order: its shaped records, those that were filtered,
+// Records yields what becomes of a message, in order: its shaped records, those that were filtered or are duplicates,
 // and one that stands for the message if it holds none. Give each to [record.Tally.Count], and go
 // on with those that it accepts. One that a step failed on has the reason in Rejected.
 func (p *Program) Records(m *record.Message) iter.Seq[*record.Record] {
-	return func(yield func(*record.Record) bool) { p.records(m, yield) }
+	return func(yield func(*record.Record) bool) {
+		duplicates, plain := m.Duplicates()
+		if len(duplicates) == 0 {
+			p.records(m, yield)
+			return
+		}
+		left := duplicates
+		p.records(plain, func(r *record.Record) bool {
+			if left.Take(r) {
+				r.Skipped = record.Duplicate
+			}
+			return yield(r)
+		})
+	}
 }
 
 func (p *Program) records(m *record.Message, yield func(*record.Record) bool) {

@@ -120,6 +120,11 @@ func (l *leader) report(ctx context.Context) (wait time.Duration, err error) {
 	if progress.Leader = l.name; len(l.causes) > 0 {
 		progress.Causes = maps.Clone(l.causes)
 	}
+	if progress.Done {
+		if err := l.p.EndOutputs(ctx); err != nil {
+			return 0, err
+		}
+	}
 	if !reflect.DeepEqual(progress, l.reported) {
 		if err := l.p.Report(ctx, control.Keyed, progress); err != nil {
 			return 0, err

@@ -21,6 +21,7 @@ import (
 	"github.com/millrace/millrace/internal/files/writer"
 	"github.com/millrace/millrace/internal/ingest"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/dedupe"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/shuffle"
 	"github.com/millrace/millrace/internal/state/worker"
@@ -139,10 +140,11 @@ func (p *process) serve(only ...string) *process {
 		control.Writer:      p.onTarget(write.Run),
 		control.Finalizer:   p.onTarget(finalize.Run),
 		control.KeyedWorker: work.Run,
+		control.Dedupe:      func(ctx context.Context, on *control.Pipeline) error { return dedupe.Run(ctx, on, p.name) },
 		control.Shuffle:     shuffle.New(metrics, p.name).Run,
 	}
 	if len(only) == 0 {
-		only = []string{control.Writer, control.Finalizer, control.KeyedWorker, control.Shuffle}
+		only = []string{control.Writer, control.Finalizer, control.KeyedWorker, control.Shuffle, control.Dedupe}
 	}
 	supervisor := &service.Supervisor{Registry: p.registry, Presence: service.NewPresence(control.Process{Roles: only})}
 	for _, name := range only {
@@ -151,6 +153,8 @@ func (p *process) serve(only ...string) *process {
 		}}
 		if name == control.Writer || name == control.Finalizer {
 			role.Stage = control.Files
+		} else if name == control.Dedupe {
+			role.Serves = func(on *control.Pipeline) bool { return on.Spec.Dedupe != "" }
 		}
 		supervisor.Roles = append(supervisor.Roles, role)
 	}

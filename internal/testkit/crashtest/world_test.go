@@ -191,7 +191,9 @@ func (w *world) check() {
 func (w *world) checkFiles(p *control.Pipeline) error {
 	bucket := oracle.Dir(w.to)
 	announced := oracle.CheckAnnounced(bucket, w.messages(p.Committed().Name()))
-	if p.Spec.From != "" {
+	if p.Spec.WritesOutputs() {
+		return announced // the rows are checked with the keyed stage's dead letters
+	} else if p.Spec.From != "" {
 		return errors.Join(announced, w.ledger.CheckChained(bucket))
 	}
 	return errors.Join(announced, w.ledger.CheckFiles(bucket, p.Spec.Window), w.checkRevisions(p))
@@ -209,7 +211,9 @@ func (w *world) checkKeyed(p *control.Pipeline) error {
 		w.must(err)
 		deadLetters = append(append(deadLetters, line...), '\n')
 	}
-	if p.Spec.Handler == "" {
+	if p.Spec.KeyedWindows() {
+		return w.checkWindowRows(p, deadLetters)
+	} else if p.Spec.Handler == "" {
 		return w.ledger.CheckAggregates(state, deadLetters)
 	}
 	return w.ledger.CheckKeyed(state, deadLetters, slices.Values(w.messages(p.Out().Name())))

@@ -52,6 +52,7 @@ export function stage(view, s) {
       figure("Dead letters", exact(s.dead_letters), s.dead_letters > 0 ? `${exact(s.pending)} pending` : "none", s.pending > 0)),
     h("div.charts", rateChart(samples, now), lagChart(samples, now)),
     h("dl.facts",
+      fact("Duplicates", s.duplicates > 0 && exact(s.duplicates)),
       fact("Filtered", s.filtered > 0 && exact(s.filtered)),
       fact("Exploded", s.exploded > 0 && `${exact(s.exploded)} more than were read`),
       fact("Empty", s.empty > 0 && count(s.empty, "message")),

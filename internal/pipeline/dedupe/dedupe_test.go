@@ -1,0 +1,101 @@
+package dedupe
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"pgregory.net/rapid"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/testkit/controltest"
+	"github.com/millrace/millrace/internal/testkit/natstest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type fataler interface{ Fatal(...any) }
+
+func must(t fataler, err error) {
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func byID(span time.Duration) spec.Spec {
+	return spec.Spec{Name: "test", Files: spec.Files{To: "/nowhere"}, Deduplication: spec.Deduplication{Dedupe: "id", DedupeFor: span}}
+}
+
+func TestAValueIsADuplicateExactlyWithinItsSpanWhateverRestarts(t *testing.T) {
+	s := byID(10 * time.Second)
+	must(t, s.Normalize())
+	rapid.Check(t, func(t *rapid.T) {
+		j, err := newJudge(&s)
+		must(t, err)
+		var log [][]byte
+		now, last := int64(1000), map[int]int64{}
+		for seq := range rapid.IntRange(1, 60).Draw(t, "messages") {
+			now += rapid.Int64Range(0, 4).Draw(t, "pause")
+			id, before := rapid.IntRange(0, 5).Draw(t, "id"), len(j.verdicts)
+			j.message(&record.Message{Seq: uint64(seq + 1), Time: time.Unix(now, 0), Data: fmt.Appendf(nil, `{"id":%d}`, id)})
+			if got, want := len(j.verdicts) > before, now-last[id] <= 10; got != want {
+				t.Fatalf("ID %d was last seen %d s ago, and is a duplicate: %t", id, now-last[id], got)
+			}
+			if last[id] = now; rapid.Bool().Draw(t, "restart") {
+				log = append(log, j.sightings)
+				j, err = newJudge(&s)
+				if must(t, err); slices.ContainsFunc(log, func(entry []byte) bool { return !j.recall(entry) }) {
+					t.Fatal("an entry cannot be read")
+				}
+			}
+		}
+	})
+}
+
+func TestOldValuesAndPassedVerdictsAreTrimmed(t *testing.T) {
+	p := controltest.New(t, byID(time.Millisecond))
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan error, 1)
+	go func() { done <- Run(ctx, p, "test") }()
+	defer func() { cancel(); must(t, <-done) }()
+	sent := uint64(0)
+	natstest.Eventually(t, "both logs lose their first entries", func() bool {
+		sent++
+		_, err := p.In().Publish(ctx, streams.Message{Subject: p.In().Subject(), Data: fmt.Appendf(nil, `{"id":%d}`, sent)})
+		must(t, err)
+		reader := p.Source.Read(ctx, sent, sent)
+		defer reader.Close()
+		_, err = reader.Next(ctx)
+		must(t, err)
+		must(t, p.Report(ctx, control.Files, control.Progress{Through: sent}))
+		info, err := p.Dedupe().Info(ctx)
+		return err == nil && info.State.FirstSeq > 4
+	})
+}
+
+// BenchmarkValues reports the memory that each remembered value takes.
+func BenchmarkValues(b *testing.B) {
+	s := byID(time.Hour)
+	must(b, s.Normalize())
+	j, err := newJudge(&s)
+	must(b, err)
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	m := &record.Message{Time: time.Now()}
+	for b.Loop() {
+		m.Seq++
+		m.Data, j.sightings = fmt.Appendf(m.Data[:0], `{"id":"order-%020d"}`, m.Seq), j.sightings[:0]
+		j.message(m)
+	}
+	runtime.GC()
+	runtime.ReadMemStats(&after)
+	b.ReportMetric(float64(after.HeapAlloc-before.HeapAlloc)/float64(len(j.seen)), "bytes/value")
+}

@@ -1,0 +1,119 @@
+package source
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/versioned"
+)
+
+const verdictsVersion = 1
+
+// Verdicts is an entry of the log that says which records are duplicates: a version byte, the
+// position of the entry before, and for each message that has any, its sequence and which they are.
+type Verdicts []byte
+
+// NewVerdicts starts the entry that follows the one at a source sequence.
+func NewVerdicts(follows uint64) Verdicts {
+	return binary.AppendUvarint(Verdicts{verdictsVersion}, follows)
+}
+
+// Add notes the duplicates of the next message that has any.
+func (v Verdicts) Add(seq uint64, d record.Duplicates) Verdicts {
+	return varint.AppendBytes(binary.AppendUvarint(v, seq), []byte(d))
+}
+
+type verdict struct {
+	seq        uint64
+	duplicates record.Duplicates
+}
+
+// A verdictReader follows that log beside a reader of the source.
+type verdictReader struct {
+	stream  *streams.Stream
+	log     *streams.Reader
+	entries *streams.Assembler
+	through uint64 // the source sequence up to which pending has all that is not used yet
+	pending []verdict
+}
+
+// readVerdicts returns nil unless the pipeline removes duplicates.
+func (s *Source) readVerdicts(ctx context.Context, from uint64) *verdictReader {
+	if s.spec.Dedupe == "" || s.unjudged {
+		return nil
+	}
+	c := s.layout.Dedupe()
+	what := streams.Range{Subjects: []string{s.layout.Verdicts()}, Gaps: streams.IgnoreGaps} // the entries are chained
+	return &verdictReader{stream: c.Stream, log: c.Read(ctx, what), entries: c.Assembler(), through: from - 1}
+}
+
+// Unjudged returns the source as it is before --dedupe. Its readers go on past the pipeline's
+// end, since a stage that has not heard of that yet may wait for their verdicts.
+func (s *Source) Unjudged() *Source {
+	raw := New(s.js, s.Origin, s.spec, s.layout, s.pipeline)
+	raw.barrier, raw.unjudged = s.barrier, true
+	return raw
+}
+
+// mark waits for the verdicts on some messages, and notes them there.
+func (v *verdictReader) mark(ctx context.Context, messages []streams.Message) error {
+	for i := range messages {
+		m := &messages[i]
+		for v.through < m.Seq {
+			if err := v.more(ctx); err != nil {
+				return err
+			}
+		}
+		for ; len(v.pending) > 0 && v.pending[0].seq <= m.Seq; v.pending = v.pending[1:] {
+			if v.pending[0].seq == m.Seq {
+				(*record.Message)(m).MarkDuplicates(v.pending[0].duplicates)
+			}
+		}
+	}
+	return nil
+}
+
+func (v *verdictReader) more(ctx context.Context) error {
+	batch, err := v.log.Next(ctx)
+	if err != nil {
+		return fmt.Errorf("reading which records are duplicates: %w", err)
+	}
+	for i := range batch.Messages {
+		entry, complete, err := v.entries.Add(&batch.Messages[i])
+		if err != nil {
+			// Not a halt: a trim may have taken the start of an entry that is not needed.
+			return errors.New(err.Error())
+		}
+		if complete && entry.Position.Seq > v.through {
+			if err := v.take(entry); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (v *verdictReader) take(e streams.Entry) error {
+	r := varint.NewReader(e.Data)
+	err := versioned.Check(int(r.Uint()), verdictsVersion)
+	if follows := r.Uint(); err == nil && follows > v.through {
+		// Not a halt: the log is trimmed behind the stages, and this may be an attempt that has lost.
+		return fmt.Errorf("stream %s no longer says which of the sequences %d to %d hold duplicates", v.stream.Name(), v.through+1, follows)
+	}
+	for err == nil && len(r.Rest()) > 0 {
+		v.pending = append(v.pending, verdict{r.Uint(), r.Bytes()})
+	}
+	if err == nil && r.Failed() {
+		err = errors.New("it is cut short")
+	}
+	if err != nil {
+		return &streams.DamageError{Stream: v.stream.Name(), Subject: e.Subject, Seq: e.Seq, Detail: err.Error()}
+	}
+	v.through = e.Position.Seq
+	return nil
+}
