@@ -38,3 +38,8 @@ func TestRecipes(t *testing.T) {
 		})
 	}
 }
+
+func TestDeadLettersPage(t *testing.T) {
+	t.Parallel()
+	pagetest.Read(t, "../docs/dead-letters.md").Run(t, pagetest.Install(t, proctest.NewShell(t), "millrace"))
+}

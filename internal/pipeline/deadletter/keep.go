@@ -26,8 +26,9 @@ type Keeper struct {
 
 // New returns the record's dead letter, which shares no bytes with it.
 func (k Keeper) New(r *record.Record, reason string) Letter {
+	old, index := r.Replay, r.Index
 	r = new(r.Source()) // so that a replay shapes it afresh
-	l := Letter{V: Version, Stage: k.Stage, Reason: reason, Index: r.Index, Element: r.Element, Text: r.Text, Data: bytes.Clone(r.Data)}
+	l := Letter{V: Version, Stage: k.Stage, Reason: reason, Index: index, Element: r.Element, Text: r.Text, Data: bytes.Clone(r.Data)}
 	m := r.Msg
 	if m == nil {
 		return l
@@ -36,7 +37,6 @@ func (k Keeper) New(r *record.Record, reason string) Letter {
 	if l.File, l.Line = r.Place(); k.Time {
 		l.Time = m.Time.UTC()
 	}
-	old := r.Replay
 	if old != nil {
 		l.Replays, l.File, l.Line, l.Element = old.ID, old.File, old.Line, l.Element+max(old.Element-1, 0)
 		if old.Timeless {

@@ -89,7 +89,7 @@ func (m *Mend) Apply(l Letter) (Letter, error) {
 	stored := l.Header
 	l.Header = nil
 	for name, values := range m.header {
-		if name == record.StylesHeader || !strings.HasPrefix(name, "Millrace-") {
+		if name == record.StylesHeader || !strings.HasPrefix(name, "Millrace-") && !strings.Contains(name, ":") { // the rest are Millrace's own
 			l.setHeader(name, values...)
 		}
 	}
@@ -101,7 +101,10 @@ func (m *Mend) Apply(l Letter) (Letter, error) {
 	if m.data == nil || bytes.Equal(m.data, l.Data) {
 		return l, nil
 	}
-	l.Data = m.data
+	if l.Data = m.data; utf8.Valid(l.Data) {
+		// A body that could not be expanded has been replaced by plain text.
+		maps.DeleteFunc(l.Header, func(name string, _ []string) bool { return strings.EqualFold(name, record.EncodingHeader) })
+	}
 	for range record.Split(&l.Replay(l.Time).message) {
 		return l, nil
 	}

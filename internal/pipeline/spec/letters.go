@@ -17,8 +17,8 @@ func (s *Spec) Letters(stage string) deadletter.Keeper {
 		NeedsTime:    slices.Contains(paths, messageTime),
 		Headers:      headersIn(slices.Concat(s.paths(deadletter.Files), s.paths(deadletter.Keyed))),
 		NeedsHeaders: headersIn(paths),
-		Windows:      stage == deadletter.Keyed && (s.AggregateWindow > 0 || s.SessionGap > 0),
-		AllHeaders:   s.Payload != "" || stage == deadletter.Keyed && s.Handler != "" || s.KeyedWindows(),
+		Windows:      stage == deadletter.Keyed && s.KeyedWindows(),
+		AllHeaders:   s.Payload != "" || stage == deadletter.Keyed && s.Handler != "",
 	}
 	// A later revision may read the time. A batch has none, and must make the same files at any hour.
 	k.Time = k.NeedsTime || !s.Batch
@@ -39,7 +39,7 @@ func (s *Spec) paths(stage string) (paths []string) {
 		}
 		columns, _ := format.ParseColumns(s.Columns)
 		for _, c := range columns {
-			paths = append(paths, c.Name)
+			paths = append(paths, c.Path())
 		}
 	case stage == deadletter.Keyed && s.HasKeyed():
 		paths, timed = []string{s.Key}, s.Handler != "" || s.KeyedWatermark()
