@@ -20,7 +20,7 @@ func keyedJobs() []job {
 	single, packs := source{base, 1}, source{events(5 * million), 100}
 	return []job{{
 		"shuffle", "5M events from 4 files, count and sum over 100k keys, through the shuffle, whole process",
-		[]side{{"millrace", fileToState(large, embedded(synced), ""), often}, {"flink", flink(large), often}},
+		[]side{{"millrace", fileToState(large, embedded(synced), ""), often}, {"flink", flink(large, windows{}), often}},
 		[]figure{
 			relative("millrace", "flink", rate, atLeast(1.5), atLeast(3)),
 			relative("millrace", "flink", peak, atMost(0.5)),

@@ -71,7 +71,7 @@ func bento(s source) func(*trial) {
 	}
 }
 
-func flink(full workload) func(*trial) {
+func flink(full workload, by windows) func(*trial) {
 	return func(t *trial) {
 		if t.flink == "" {
 			t.must(errAbsent)
@@ -83,7 +83,7 @@ func flink(full workload) func(*trial) {
 		t.measure(w.events, func() *process {
 			p = t.exec("java", "-XX:+UseParallelGC", "-Xmx512m", "-XX:-UsePerfData", "-Djava.io.tmpdir="+temp,
 				"--add-opens=java.base/java.util=ALL-UNNAMED", "--add-opens=java.base/java.lang=ALL-UNNAMED",
-				"-cp", classPath, "CountAndSum", input, out, filepath.Join(temp, "checkpoints"))
+				"-cp", classPath, "CountAndSum", input, out, filepath.Join(temp, "checkpoints"), strconv.FormatInt(by.length.Milliseconds(), 10))
 			return p
 		})
 		_, last, _ := strings.Cut(string(p.output()), "milliseconds in the job: ")
@@ -97,7 +97,11 @@ func flink(full workload) func(*trial) {
 			t.must(err)
 			state = append(state, lines...)
 		}
-		t.checkState(state, w)
+		if by == (windows{}) {
+			t.checkState(state, w)
+		} else {
+			t.checkRows(state, w, by)
+		}
 	}
 }
 

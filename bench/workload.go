@@ -60,6 +60,8 @@ func (w workload) destination(i int) int { return int(noise(i) >> 32 % uint64(w.
 
 func cents(i int) int64 { return int64(noise(i) % 50_000) }
 
+var firstEvent = time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
+
 const keyPrefix = "user-"
 
 func appendKey(dst []byte, key int) []byte {
@@ -82,7 +84,7 @@ func (w workload) appendEvent(dst []byte, i int, around *[9]string) []byte {
 	words := [...]string{"order", "basket", "coupon", "mobile", "search", "return", "gift", "express",
 		"stock", "review", "member", "parcel", "refund", "store", "pickup", "invoice"}
 	amount, bits := cents(i), noise(-i-2)
-	at := time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC).Add(time.Duration(i) * w.step)
+	at := firstEvent.Add(time.Duration(i) * w.step)
 
 	dst = strconv.AppendInt(append(dst, around[0]...), int64(i), 10)
 	dst = appendKey(append(dst, around[1]...), w.key(i))
