@@ -32,6 +32,7 @@ type Backlog struct {
 	filter deadletter.Filter
 	stages []*stage
 	store  objstore.Store
+	room   int // for mends
 }
 
 type stage struct {
@@ -57,7 +58,7 @@ func Open(ctx context.Context, p *control.Pipeline, store objstore.Store, f dead
 	if err != nil {
 		return nil, err
 	}
-	b := &Backlog{p: p, filter: f, store: store}
+	b := &Backlog{p: p, filter: f, store: store, room: mendBytes}
 	for _, name := range names {
 		log, err := replay.Open(ctx, p, name)
 		if err != nil {

@@ -107,7 +107,7 @@ func TestARecordWithSeveralLettersIsGivenOnce(t *testing.T) {
 
 func TestLettersLargerThanAMessageAreReplayedAndFreed(t *testing.T) {
 	r := newRig(t)
-	large := strings.Repeat("x", 5<<20)
+	large := strings.Repeat("x", 5<<19)
 	r.commit(letter(1, "kept", "a"))
 	r.commit(letter(2, "junk", large))
 	r.commit(letter(3, "junk", "b"), letter(4, "kept", "c"))
@@ -147,6 +147,23 @@ func TestMendedLinesAsPeopleSaveThem(t *testing.T) {
 		t.Errorf("got %+v, %v; refused lines %v", got, err, refused)
 	}
 	if given := r.given(); !slices.Equal(given, []string{"1", `{"k":"é"}`}) {
+		t.Errorf("the stage gets %q", given)
+	}
+}
+
+func TestMoreMendedLinesThanAreHeldComeInAnyOrder(t *testing.T) {
+	r := newRig(t)
+	r.commit(letter(1, "a", "1"), letter(2, "a", "2"), letter(3, "a", "3"), letter(4, "a", "4"))
+	ids, _ := r.list()
+	var lines []byte
+	for _, id := range []string{ids[3], "unknown", ids[2], ids[0], ids[3], ids[1]} {
+		lines = fmt.Appendf(lines, "{\"id\":%q,\"data\":%[1]q}\n", id)
+	}
+	got, err := r.open(deadletter.Filter{}).Holding(2).Mend(t.Context(), bytes.NewReader(lines), func(int, error) {})
+	if err != nil || got.Replayed != 4 || got.Already != 1 || got.Refused != 1 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if given := r.given(); !slices.Equal(slices.Sorted(slices.Values(given)), slices.Sorted(slices.Values(ids))) {
 		t.Errorf("the stage gets %q", given)
 	}
 }

@@ -112,7 +112,8 @@ func (l *Log) Flush(ctx context.Context) error {
 // several letters is given to the stage for the first of them only.
 func (l *Log) nextEntry() (e *Entry, lines []byte) {
 	e = &Entry{Settlement: deadletter.Settlement{V: deadletter.Version, Outcome: l.outcome}, After: l.head}
-	taken, given := map[string]bool{}, map[string]bool{}
+	taken, given := make(map[string]bool, len(l.waiting)), map[string]bool{}
+	lines = make([]byte, 0, l.size+len(l.waiting))
 	for _, w := range l.waiting {
 		if l.outcomes.Of(w.id) != "" || taken[w.id] {
 			continue
