@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -79,7 +80,7 @@ func (t *trial) checkFiles(to string, w workload) (size float64) {
 		return nil
 	})
 	for id := range seen {
-		if !seen[id].Load() {
+		if !seen[id].Load() && !w.filters(id) {
 			t.must(fmt.Errorf("event %d is in no file of %s", id, to))
 		}
 	}
@@ -108,6 +109,13 @@ func (f dataFile) eachEvent(w workload, found func(id int) error) error {
 	}
 	var want []byte
 	for lines.Scan() {
+		if w.shaped {
+			id, err := w.checkShaped(lines.Bytes())
+			if err = cmp.Or(err, found(id)); err != nil {
+				return err
+			}
+			continue
+		}
 		first, _, _ := bytes.Cut(lines.Bytes(), []byte(","))
 		id, err := strconv.Atoi(strings.Trim(string(first), `{"id:`))
 		if err != nil {

@@ -97,7 +97,7 @@ func fileToFiles(full workload, on servers, settings string) func(*trial) {
 	return func(t *trial) {
 		w, to := t.sized(full), t.path("out")
 		connection, spec := on(t)
-		t.runMillrace(w.events, []string{t.input(w), "--to", to}, flags(gzipByType+settings), connection, spec)
+		t.runMillrace(w.events, []string{t.input(w), "--to", to}, flags(gzipByType+settings), shapingFlags(w), connection, spec)
 		t.record(outputSize, t.checkTarget(to, w))
 	}
 }
@@ -116,7 +116,7 @@ func streamToFiles(s source) func(*trial) {
 	return func(t *trial) {
 		w := t.sized(s.workload)
 		c, to := t.source(source{w, s.pack}), t.s3Target()
-		t.runMillrace(w.events, []string{"--name", t.name, "--stream", sourceStream, "--to", to}, flags(gzipByType), c.flags())
+		t.runMillrace(w.events, []string{"--name", t.name, "--stream", sourceStream, "--to", to}, flags(gzipByType), shapingFlags(w), c.flags())
 		t.record(outputSize, t.checkTarget(to, w))
 		t.command(c, "delete", t.name)
 	}

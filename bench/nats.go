@@ -149,6 +149,7 @@ func message(subject string, lines []byte, pack bool) *nats.Msg {
 
 // source returns a syncing server that holds the events in sourceStream.
 func (t *trial) source(s source) *cluster {
+	s.shaped = false
 	if c := t.job.sources[s]; c != nil {
 		return c
 	}

@@ -54,7 +54,11 @@ func bento(s source) func(*trial) {
 		}
 		w := t.sized(s.workload)
 		c, to := t.source(source{w, s.pack}), t.s3Target()
-		config := t.writeFile(t.path("bento")+".yaml", bentoConfig)
+		config := bentoConfig
+		if w.shaped {
+			config += bentoShaping
+		}
+		config = t.writeFile(t.path("bento")+".yaml", config)
 		t.env = append(t.env, "GOGC=400", "NATS_URL="+c.url, "NAME="+t.name)
 		var p *process
 		t.measure(w.events, func() *process {

@@ -17,6 +17,7 @@ type workload struct {
 	step                       time.Duration // of event time, from one event to the next
 	files                      int
 	csv                        bool
+	shaped                     bool // they are to be shaped, which leaves the input as it is
 }
 
 // events returns the usual workload: 100,000 keys, 8 destinations, 1,000 events
@@ -104,6 +105,7 @@ func (w workload) appendEvent(dst []byte, i int, around *[9]string) []byte {
 
 // input returns a folder that holds the workload's files.
 func (t *trial) input(w workload) string {
+	w.shaped = false
 	if dir := t.job.inputs[w]; dir != "" {
 		return dir
 	}

@@ -157,3 +157,60 @@ func TestAnElementIsReplayedAlone(t *testing.T) {
 	wantIn(t, shell.Exec("sh", "-c", "sort out/*.jsonl").Want(0).Stdout(), `^\{"cost":0\}\n\{"cost":10\}\n\{"cost":20\}\n$`)
 	wantIn(t, shell.Run("millrace", "verify", "out"), "1 empty message", "OK: 3 records")
 }
+
+// TestCountsAreExactAcrossKills kills every service again and again while it shapes a stream.
+func TestCountsAreExactAcrossKills(t *testing.T) {
+	t.Parallel()
+	const rounds, messages = 3, 500
+	server := natstest.Start(t)
+	js, shell := server.JetStream(), proctest.NewShell(t, "NATS_URL="+server.URL())
+	if _, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.*"}}); err != nil {
+		t.Fatal(err)
+	}
+	// A distinct count needs whole records across the shuffle.
+	pipelines := map[string]string{"shuffled": "--key-groups 3 --to out --window 1s --bundle-size 4KiB", "direct": "--key-groups 1 --skip-shuffle"}
+	for name, flags := range pipelines {
+		shell.Run("millrace", append([]string{"create", name, "--stream", "IN", "--explode", "l", "--where", "l != 0", "--set", "k=l % 2",
+			"--key", "k", "--aggregate", "sum(l),count(distinct l)"}, strings.Fields(flags)...)...)
+	}
+	serve := func() []*proctest.Process {
+		return []*proctest.Process{shell.Start("millrace", "writer"), shell.Start("millrace", "finalizer"), shell.Start("millrace", "keyed-worker")}
+	}
+	for round := range rounds {
+		services := serve()
+		for i := range messages {
+			if _, err := js.Publish(t.Context(), "in.0", []byte([]string{`{"l":[1,0,2,"x",3]}`, `{"l":[]}`, ``, `{"l":[5]}`}[i%4])); err != nil {
+				t.Fatal(err)
+			}
+			if i == messages/2 && round > 0 {
+				shell.Run("millrace", "wait", "direct") // so that the kill finds some work committed and some in hand
+			}
+		}
+		for _, service := range services {
+			service.Kill()
+		}
+	}
+	serve()
+	const n = rounds * messages / 4
+	type counts struct {
+		Records, Filtered, Exploded, Empty int
+		DeadLetters                        int `json:"dead_letters"`
+	}
+	want := counts{4 * n, 2 * n, 4 * n, n, n}
+	for name := range pipelines {
+		shell.Run("millrace", "end", name)
+		shell.Run("millrace", "wait", name)
+		var status struct{ Pipelines []struct{ Stages []counts } }
+		if err := json.Unmarshal([]byte(shell.Run("millrace", "status", name, "--json")), &status); err != nil {
+			t.Fatal(err)
+		}
+		if stages := status.Pipelines[0].Stages; len(stages) == 0 || slices.ContainsFunc(stages, func(got counts) bool { return got != want }) {
+			t.Errorf("%s has %+v, want %+v", name, stages, want)
+		}
+		wantIn(t, shell.Run("millrace", "state", name, "1"), fmt.Sprintf(`"sum\(l\)":%d,"count\(distinct l\)":3`, 9*n))
+	}
+	var verified counts
+	if err := json.Unmarshal([]byte(shell.Run("millrace", "verify", "out", "--json")), &verified); err != nil || verified != want {
+		t.Errorf("the manifests have %+v, want %+v: %v", verified, want, err)
+	}
+}

@@ -1,4 +1,4 @@
-# Bento's side of the job stream-files. The bench sets the variables, and GOGC=400.
+# Bento's side of the job stream-files, and of shaping, which adds a mapping. The bench sets the variables, and GOGC=400.
 http:
   enabled: false
 logger:

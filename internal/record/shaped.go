@@ -143,6 +143,14 @@ func (s *Scanner) Open(r *Record) ([]byte, error) {
 	return doc, s.parse(doc)
 }
 
+// Extend makes doc the current record without reading all of it again. It must be what
+// [Scanner.Open] returned, with more members from the comma at index from. If it reports false, call Scan.
+func (s *Scanner) Extend(doc []byte, from int) bool {
+	s.doc, s.text = doc, nil
+	base64 := s.envelope.base64 // which only Scan decodes
+	return s.parser.object(doc, from, maxNesting, &s.root) == len(doc) && (base64 == nil || base64.pass != s.parser.pass)
+}
+
 // Span returns where the value at path i lies in what [Scanner.Open] returned. It is empty if the
 // value is missing or not in the body. With inData, the path was found in a CloudEvent's data.
 func (s *Scanner) Span(i int) (start, end int, inData bool) {

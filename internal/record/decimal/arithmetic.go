@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math"
 	"math/bits"
-	"strconv"
 
 	"github.com/cockroachdb/apd/v3"
 
@@ -117,22 +116,24 @@ func (d Decimal) AppendJSON(dst []byte) []byte {
 		least.Reduce(d.big)
 		return least.Append(dst, 'f')
 	}
+	units, scale := magnitude(d.units), int(d.scale)
+	for ; scale > 0 && units%10 == 0; scale-- {
+		units /= 10
+	}
+	var digits [MaxScale + 4]byte
+	i := len(digits)
+	for n := 0; n <= scale || units > 0; n++ {
+		if n == scale && n > 0 {
+			i--
+			digits[i] = '.'
+		}
+		i--
+		digits[i], units = '0'+byte(units%10), units/10
+	}
 	if d.units < 0 {
 		dst = append(dst, '-')
 	}
-	units, unit := magnitude(d.units), uint64(1)
-	for range d.scale {
-		unit *= 10
-	}
-	dst = strconv.AppendUint(dst, units/unit, 10)
-	if units %= unit; units > 0 {
-		dst = append(dst, '.')
-	}
-	for ; units > 0; units %= unit {
-		unit /= 10
-		dst = append(dst, '0'+byte(units/unit))
-	}
-	return dst
+	return append(dst, digits[i:]...)
 }
 
 // wide has room for any remainder or rounding of numbers within the limit.

@@ -17,6 +17,7 @@ import (
 // A part is a compiled node.
 type part struct {
 	eval func(*env) value
+	test func(*env) bool // of a condition, which spares it the way through a value
 	// kind is what it gives unless that is null, or record.Missing if only a record can tell.
 	kind    record.Kind
 	literal *value
@@ -181,6 +182,14 @@ func (c *compiler) want(p part, kind record.Kind) {
 	}
 }
 
+// test returns a part as a condition.
+func (c *compiler) test(p part) func(*env) bool {
+	if c.want(p, record.Bool); p.test != nil {
+		return p.test
+	}
+	return func(e *env) bool { return e.truth(p.eval(e)) }
+}
+
 func (c *compiler) numeric(p part) {
 	for _, i := range p.reads {
 		c.expr.Reads[i].Number = true
@@ -203,9 +212,9 @@ func either(a, b part, eval func(*env) value) part {
 }
 
 func (c *compiler) conditional(condition, then, otherwise part) part {
-	c.want(condition, record.Bool)
+	test := c.test(condition)
 	return either(then, otherwise, func(e *env) value {
-		if e.truth(condition.eval(e)) {
+		if test(e) {
 			return then.eval(e)
 		}
 		return otherwise.eval(e)

@@ -65,6 +65,9 @@ func (g *Group) Path(path string) int {
 	return len(g.paths) - 1
 }
 
+// Share puts another reader's paths first among those of a group that has none yet.
+func (g *Group) Share(paths []string) { g.paths = slices.Clone(paths) }
+
 // Paths returns what the group's scanner must be made of.
 func (g *Group) Paths() []string { return g.paths }
 
@@ -122,7 +125,7 @@ func (g *Group) compile(text string, condition bool) (*Expr, error) {
 	}
 	c := compiler{Group: g, expr: x}
 	if x.root = c.part(tree.Node); condition {
-		c.want(x.root, record.Bool)
+		x.root.test = c.test(x.root)
 	}
 	for _, i := range x.root.reads {
 		x.Reads[i].Given = true
@@ -177,7 +180,7 @@ func (x *Expr) mark(at file.Location, message string) error {
 // Test evaluates a condition on the group's current record. Here and in Append, an error is the
 // reason for the record's dead letter.
 func (x *Expr) Test() (bool, error) {
-	truth := x.env.truth(x.root.eval(x.env))
+	truth := x.root.test(x.env)
 	return truth, x.env.err
 }
 

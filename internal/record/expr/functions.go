@@ -109,11 +109,19 @@ func (c *compiler) written(p part) string {
 }
 
 func mapRunes(change func(rune) rune) body {
+	var ascii [utf8.RuneSelf]byte
+	for c := range ascii {
+		ascii[c] = byte(change(rune(c)))
+	}
 	return func(e *env, args []value) value {
 		text := e.text(&args[0])
 		out := e.arena
 		for _, r := range string(text) {
-			out = utf8.AppendRune(out, change(r))
+			if r < utf8.RuneSelf {
+				out = append(out, ascii[r])
+			} else {
+				out = utf8.AppendRune(out, change(r))
+			}
 		}
 		return str(e.keep(out))
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 func condition(test func(*env) bool) part {
-	return part{kind: record.Bool, eval: func(e *env) value { return boolean(test(e)) }}
+	return part{kind: record.Bool, test: test, eval: func(e *env) value { return boolean(test(e)) }}
 }
 
 // relation is a condition on two values, which is false if either is null.
@@ -24,8 +24,8 @@ func (c *compiler) unary(operator string, a part) part {
 	if operator == "-" || operator == "+" {
 		return c.binary(operator, literal(integer(0)), a)
 	}
-	c.want(a, record.Bool)
-	return condition(func(e *env) bool { return !e.truth(a.eval(e)) })
+	test := c.test(a)
+	return condition(func(e *env) bool { return !test(e) })
 }
 
 func (c *compiler) binary(operator string, a, b part) part {
@@ -41,15 +41,11 @@ func (c *compiler) binary(operator string, a, b part) part {
 	case "%":
 		return c.arithmetic(a, b, decimal.Decimal.Rem)
 	case "&&", "and", "||", "or":
-		c.want(a, record.Bool)
-		c.want(b, record.Bool)
-		decisive := operator == "||" || operator == "or"
-		return condition(func(e *env) bool {
-			if e.truth(a.eval(e)) == decisive {
-				return decisive
-			}
-			return e.truth(b.eval(e))
-		})
+		left, right := c.test(a), c.test(b)
+		if operator == "||" || operator == "or" {
+			return condition(func(e *env) bool { return left(e) || right(e) })
+		}
+		return condition(func(e *env) bool { return left(e) && right(e) })
 	case "??":
 		return c.coalesce(a, b)
 	case "==", "!=":

@@ -23,7 +23,7 @@ type Use struct {
 
 // Uses lists the fields that the expressions read, in their order.
 func (s Shaping) Uses() (uses []Use, err error) {
-	passes, err := compilePasses(&Config{Shaping: s})
+	passes, err := compilePasses(&Config{Shaping: s}, nil)
 	var names []string
 	add := func(x *expr.Expr, sets string) {
 		for _, r := range x.Reads {

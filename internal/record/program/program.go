@@ -78,7 +78,7 @@ func Compile(c Config) (p *Program, err error) {
 		if p.trimmer, err = newTrimmer(c.Select, c.Drop); err != nil {
 			return nil, err
 		}
-		if p.fields, err = c.newScanner(c.Fields); err != nil {
+		if p.fields, err = record.NewScanner(c.paths(c.Fields)...); err != nil {
 			return nil, err
 		}
 		paths = []string{"specversion"} // so that the scanner looks for CloudEvents
@@ -99,16 +99,19 @@ func Compile(c Config) (p *Program, err error) {
 		p.folderFields, paths = len(paths), append(paths, c.Folders.Fields()...)
 		p.values = make([]record.Value, len(paths)-p.folderFields)
 	}
-	if p.scanner, err = c.newScanner(paths); err != nil {
+	paths = c.paths(paths)
+	if p.scanner, err = record.NewScanner(paths...); err != nil {
 		return nil, err
 	}
-	p.fields = cmp.Or(p.fields, p.scanner)
 	if c.reshapes() {
-		if p.shaper, err = newShaper(&c); err != nil {
+		if p.shaper, err = newShaper(&c, paths); err != nil {
 			return nil, err
 		}
-		paths = append(paths, p.shaper.paths()...)
+		if paths = append(paths, p.shaper.paths()...); len(p.shaper.passes) == 1 {
+			p.scanner = p.shaper.passes[0].scanner // so that most records are scanned once
+		}
 	}
+	p.fields = cmp.Or(p.fields, p.scanner)
 	// Were a JSON field needed, a broken record would pass as text without it.
 	p.lines = c.Lines && !slices.ContainsFunc(paths, func(path string) bool {
 		name, ok := record.MemberName(path)
@@ -120,14 +123,15 @@ func Compile(c Config) (p *Program, err error) {
 	return p, nil
 }
 
-func (c *Config) newScanner(paths []string) (*record.Scanner, error) {
+// paths returns the reader's paths as a scanner is to take them.
+func (c *Config) paths(paths []string) []string {
 	paths = slices.Clone(paths)
 	for i, path := range paths {
 		if c.OldPaths && (path == "message:sequence" || path == "message:time") {
 			paths[i] = "field:" + path
 		}
 	}
-	return record.NewScanner(paths...)
+	return paths
 }
 
 // Records yields what becomes of a message, in order: its shaped records, those that were filtered or are duplicates,
@@ -197,6 +201,11 @@ func (p *Program) Shape(r *record.Record) iter.Seq[*record.Record] {
 func (p *Program) Read(r *record.Record) error {
 	if p.msg = r.Msg; p.trimmer != nil {
 		return p.readTrimmed(r)
+	}
+	if s := p.shaper; s != nil && s.scanned {
+		if s.scanned = r == &s.out; s.scanned {
+			return nil
+		}
 	}
 	err := p.scanner.Scan(r)
 	if err == nil || !p.lines || r.Text || r.Rejected != "" {

@@ -50,11 +50,23 @@ func outcome(p *Program, r *record.Record) string {
 // a replay would, gives that outcome and no other.
 func run(t *testing.T, c Config, m *record.Message) (outcomes []string) {
 	t.Helper()
+	if !c.Lines {
+		c.Fields = []string{"a", "b", "n", "u.n", "ce:id", "header:ce-specversion"}
+	}
+	fields := func(p *Program) (values []string) {
+		for i := range c.Fields {
+			values = append(values, string(p.Fields().Value(i).Raw))
+		}
+		return values
+	}
 	p, again := must(Compile(c)), must(Compile(c))
 	for r := range p.Records(m) {
 		got := outcome(p, r)
 		if outcomes = append(outcomes, got); r.Skipped == record.Empty {
 			continue
+		}
+		if afresh := outcome(again, new(*r)); afresh != got || r.Skipped == 0 && !cmp.Equal(fields(p), fields(again)) {
+			t.Errorf("%.200s has the fields %q, but scanned afresh it is %.200s with %q", got, fields(p), afresh, fields(again))
 		}
 		source := r.Source()
 		var replayed []string
@@ -95,6 +107,9 @@ func TestShaping(t *testing.T) {
 			`{"l":1,"n":2}`, "dead: --set `n`: field `l`: \"x\" is not a number", "filtered", `{"l":3,"n":6}`, `{"l":4,"n":8}`, `{"l":5,"n":10}`}},
 
 		"set sees the earlier": {set("b=a+1", "a=b*10", "c=a+b", "c=c+1"), message(`{"a":1 }`), []string{`{"a":20,"b":2,"c":23}`}},
+		"set adds": {set("b=a+1", `u={"n":a}`), message(`{"a":1}{}{"a":2 }{"b":0,"a":3}`), []string{
+			`{"a":1,"b":2,"u":{"n":1}}`, `{"b":null,"u":{"n":null}}`, `{"a":2,"b":3,"u":{"n":2}}`, `{"b":4,"a":3,"u":{"n":3}}`}},
+		"set makes an event":   {set(`specversion="1"`), message(`{"data_base64":"eyJhIjoxfQ=="}`), []string{`{"data_base64":"eyJhIjoxfQ==","specversion":"1"}`}},
 		"set nests":            {set("u.n=1", "v.w.x=2", "v.y=3", "z.q=4", "l.0=5", "k=6"), message(`{"u":{},"z":null,"l":[0,0]}`), []string{`{"u":{"n":1},"z":{"q":4},"l":[5,0],"v":{"w":{"x":2},"y":3},"k":6}`}},
 		"set leaves no twin":   {set("u.e=0"), message(`{"u.e":1,"u":{"e":2,"\u0065":3}}`), []string{`{"u.e":0,"u":{"e":0,"e":0}}`}},
 		"set in an array":      {set("l.e=0"), message(`{"l":[{"e":1}]}`), []string{"dead: --set `l.e`: field `l` is an array, not an object"}},

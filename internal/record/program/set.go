@@ -18,12 +18,14 @@ type pass struct {
 	where   *expr.Expr
 	sets    []assignment
 	docs    [2][]byte // each set writes the one from the other
+	added   int       // where the comma is, if the sets have only added members after the last
 }
 
 // An assignment is one --set.
 type assignment struct {
 	name   string
 	inData string // the same name in a CloudEvent's data
+	member []byte // `"name":`
 	value  *expr.Expr
 	// holders are the scanner's indexes of the name and then of each shorter start of it.
 	holders []int
@@ -65,11 +67,14 @@ func touches(set, read string) bool {
 	return inBody && (first(set) == first(name) || slices.Contains([]string{"data", "data_base64", "specversion"}, set) || name == "data")
 }
 
-// compilePasses compiles --where and every --set.
-func compilePasses(c *Config) (passes []*pass, err error) {
+// compilePasses compiles --where and every --set. The first pass's scanner starts with the shared paths.
+func compilePasses(c *Config, shared []string) (passes []*pass, err error) {
 	var p *pass
 	next := func() error {
 		group, err := expr.NewGroup(c.TimeFormat, c.Timezone)
+		if err == nil && p == nil {
+			group.Share(shared)
+		}
 		p = &pass{group: group}
 		passes = append(passes, p)
 		return err
@@ -99,7 +104,7 @@ func compilePasses(c *Config) (passes []*pass, err error) {
 				return nil, err
 			}
 		}
-		a := assignment{name: name, inData: "data." + name}
+		a := assignment{name: name, inData: "data." + name, member: appendName(nil, []byte(name))}
 		for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '.') {
 			a.holders = append(a.holders, p.group.Path("field:"+name[:end]))
 		}
@@ -145,10 +150,16 @@ func (p *pass) run(s *shaper, r *record.Record) (doc []byte, keep bool, err erro
 			return nil, false, nil
 		}
 	}
+	if p.added = len(doc) - 1; doc != nil && (doc[p.added-1] <= ' ' || doc[p.added-1] == '{') {
+		p.added = 0
+	}
 	for i := range p.sets {
 		a, out := &p.sets[i], &p.docs[i%2]
+		if start, end, _ := p.scanner.Span(a.holders[0]); start != end || strings.Contains(a.name, ".") {
+			p.added = 0
+		}
 		if s.value, err = a.value.Append(s.value[:0]); err == nil {
-			*out, err = a.put((*out)[:0], doc, p.scanner, s)
+			*out, err = a.put((*out)[:0], doc, p, s)
 		}
 		if doc = *out; err == nil && len(doc) > record.MaxRecordBytes {
 			err = fmt.Errorf("the record grows to more than %d bytes", record.MaxRecordBytes)
@@ -161,7 +172,11 @@ func (p *pass) run(s *shaper, r *record.Record) (doc []byte, keep bool, err erro
 }
 
 // put appends doc with s.value under the assignment's name, making the objects on the way to it.
-func (a *assignment) put(dst, doc []byte, scanner *record.Scanner, s *shaper) ([]byte, error) {
+func (a *assignment) put(dst, doc []byte, p *pass, s *shaper) ([]byte, error) {
+	if p.added > 0 {
+		return append(append(append(append(append(dst, doc[:len(doc)-1]...), ','), a.member...), s.value...), '}'), nil
+	}
+	scanner := p.scanner
 	start, end, rest := 0, len(doc), a.name // the deepest value on the way, and the path from there
 	for depth, holder := range a.holders {
 		from, to, inData := scanner.Span(holder)

@@ -44,6 +44,8 @@ type shaper struct {
 	rewritten *record.Message // came's message, for JSON that was made here
 	elements  int             // made of came so far
 	out       record.Record
+	// scanned says that the first pass's scanner, which is the program's too, holds out.
+	scanned bool
 
 	room, roomBytes int // what is left of the message's fan-out
 
@@ -75,7 +77,7 @@ func newFork(flag, path string) (*fork, error) {
 	return &fork{flag: flag, path: name, scanner: scanner}, err
 }
 
-func newShaper(c *Config) (s *shaper, err error) {
+func newShaper(c *Config, shared []string) (s *shaper, err error) {
 	s = &shaper{raw: c.Raw, editsLine: len(c.Set) > 0}
 	if s.unwrap, err = newFork("unwrap", c.Unwrap); err != nil {
 		return nil, err
@@ -83,7 +85,7 @@ func newShaper(c *Config) (s *shaper, err error) {
 	if s.explode, err = newFork("explode", c.Explode); err != nil {
 		return nil, err
 	}
-	s.passes, err = compilePasses(c)
+	s.passes, err = compilePasses(c, shared)
 	for _, p := range s.passes {
 		s.editsLine = s.editsLine && !slices.ContainsFunc(p.sets, func(a assignment) bool { return a.name != "line" })
 	}
@@ -103,12 +105,11 @@ func (s *shaper) paths() (paths []string) {
 	return paths
 }
 
-// startMessage renews the allowance of fan-out.
-func (s *shaper) startMessage() { s.room, s.roomBytes = maxFanOut, maxFanOutBytes }
+func (s *shaper) startMessage() { s.rewritten, s.room, s.roomBytes = nil, maxFanOut, maxFanOutBytes }
 
 // shape yields what becomes of a record: at least one, which may be filtered or rejected.
 func (s *shaper) shape(r *record.Record, yield func(*record.Record) bool) bool {
-	s.came, s.rewritten, s.elements = *r, nil, 0
+	s.came, s.elements = *r, 0
 	switch {
 	case r.Rejected != "":
 		return yield(r)
@@ -143,7 +144,9 @@ func (s *shaper) emit(r *record.Record, skipped record.Skip, reason error, yield
 		s.elements++
 		s.out.Element = s.elements
 	}
-	return yield(&s.out)
+	more := yield(&s.out)
+	s.scanned = false
+	return more
 }
 
 func (f *fork) inside() bool { return f != nil && f.doc != nil && f.listed }
@@ -221,7 +224,7 @@ func (f *fork) count(s *shaper, v record.Value, docSize int, unwraps bool) (n in
 
 // finish runs --where and --set.
 func (s *shaper) finish(r *record.Record, yield func(*record.Record) bool) bool {
-	text := r.Text
+	text, msg := r.Text, r.Msg
 	for _, p := range s.passes {
 		doc, keep, err := p.run(s, r)
 		if err != nil {
@@ -237,6 +240,9 @@ func (s *shaper) finish(r *record.Record, yield func(*record.Record) bool) bool 
 			*r = s.made(line)
 			r.Text = true
 		}
+	} else if len(s.passes) == 1 && r.Msg == msg {
+		p := s.passes[0]
+		s.scanned = len(p.sets) == 0 || p.added > 0 && p.scanner.Extend(r.Data, p.added)
 	}
 	return s.emit(r, 0, nil, yield)
 }
