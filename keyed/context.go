@@ -2,6 +2,7 @@ package keyed
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,6 +20,10 @@ const (
 
 // Output is where a call sends things. They leave only if the call returns nil.
 type Output struct{ call *handler.Call }
+
+// Context returns a context for whatever the call waits for. It ends after --handler-timeout, or
+// when the worker stops or loses the key's group. From then on the call's result is discarded.
+func (o *Output) Context() context.Context { return o.call.Context() }
 
 // Emit publishes v on millrace.NAME.out.GROUP: JSON in a []byte, or a value as encoding/json
 // writes it. One that cannot be encoded, or that takes more than 900 KiB, fails the call with a

@@ -21,13 +21,15 @@ func Define[S any](name string, h Handler[S], options ...Option) Definition {
 	for _, o := range options {
 		o.apply(def)
 	}
+	states := &codec[S]{def: def}
+	def.Fit = states.fit
 	timers, hasTimers := h.(TimerHandler[S])
 	def.Event = func(c *handler.Call, e event.Event) error {
-		return withState(c, hasTimers, func(c *Context, state *S) error { return h.Handle(c, state, e) })
+		return withState(c, states, hasTimers, func(c *Context, state *S) error { return h.Handle(c, state, e) })
 	}
 	if hasTimers {
 		def.Timer = func(c *handler.Call, name string) error {
-			return withState(c, true, func(c *Context, state *S) error { return timers.HandleTimer(c, state, name) })
+			return withState(c, states, true, func(c *Context, state *S) error { return timers.HandleTimer(c, state, name) })
 		}
 	}
 	if m, ok := h.(MisalignedHandler); ok {
@@ -57,12 +59,11 @@ func (d Definition) Err() error { return handler.Ref(d).Err() }
 
 // withState decodes the state afresh for each call, so that a call that fails leaves nothing
 // behind, and a handler sees the same state whether or not its worker has restarted.
-func withState[S any](call *handler.Call, hasTimers bool, run func(*Context, *S) error) error {
+func withState[S any](call *handler.Call, states *codec[S], hasTimers bool, run func(*Context, *S) error) error {
 	var state S
 	if call.State != nil {
-		if err := json.Unmarshal(call.State, &state); err != nil {
-			// Not permanent: the event is sound, and a mended build can still apply it.
-			return fmt.Errorf("the stored state does not fit %T; run a build that can read it: %w", state, err)
+		if err := states.load(call, &state); err != nil {
+			return err
 		}
 	}
 	reset := func() { state = *new(S) }
@@ -73,12 +74,9 @@ func withState[S any](call *handler.Call, hasTimers bool, run func(*Context, *S)
 		call.State = nil
 		return nil
 	}
-	data, err := marshal(&state)
+	data, err := states.encode(&state)
 	if err != nil {
-		return Permanent(fmt.Errorf("encode the state: %w", err))
-	}
-	if len(data) > handler.MaxStateSize {
-		return Permanent(fmt.Errorf("a state of %d bytes is over the limit of %d", len(data), handler.MaxStateSize))
+		return Permanent(err)
 	}
 	call.State = data
 	return nil

@@ -35,6 +35,8 @@ type Config struct {
 	MaxDropped   float64       // percent
 	Time         string        // the event-time field
 	Lateness     time.Duration // how far the watermark stays behind the greatest event time
+	// MaxAttempts, if set, has a call that fails made again at once, until its event is a dead letter.
+	MaxAttempts int
 }
 
 // A DeadLetter is an event, or a timer, that was set aside.
@@ -53,6 +55,7 @@ type Pipeline struct {
 
 	outputs     []string
 	deadLetters []DeadLetter
+	unknown     []string
 }
 
 // New starts a pipeline on one worker, which owns every key group.
@@ -60,7 +63,7 @@ func New(t testing.TB, definition keyed.Definition, c Config) *Pipeline {
 	t.Helper()
 	p := &Pipeline{t: t, logs: map[int][][]byte{}, now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), clock: watermark.NewGenerator()}
 	p.config = engine.Config{
-		Key: c.Key, Time: c.Time, Handler: handler.Ref(definition), EventTime: engine.EventTime{Watermark: true, Lateness: c.Lateness},
+		Key: c.Key, Time: c.Time, MaxAttempts: c.MaxAttempts, Handler: handler.Ref(definition), EventTime: engine.EventTime{Watermark: true, Lateness: c.Lateness},
 		Scheme: partition.Scheme{
 			Partitioner: cmp.Or(c.Partitioner, partition.Flink), KeyType: cmp.Or(c.KeyType, partition.String), Groups: cmp.Or(c.KeyGroups, 128),
 		},
@@ -84,6 +87,18 @@ func (p *Pipeline) Restart() {
 	}
 	p.Rebalance(0, 1)
 }
+
+// Upgrade is [Pipeline.Restart] with another build of the handler, which meets the state that the
+// last one stored.
+func (p *Pipeline) Upgrade(definition keyed.Definition) {
+	p.t.Helper()
+	p.config.Handler = handler.Ref(definition)
+	p.Restart()
+}
+
+// UnknownFields names the fields that stored states have lost because the handler's type lacks them:
+// of each state, the first. A worker warns of these.
+func (p *Pipeline) UnknownFields() []string { return slices.Clone(p.unknown) }
 
 // Rebalance tells a [keyed.AssignmentHandler] that it is one of so many workers with fixed ranges.
 // The pipeline still runs every group.
@@ -232,7 +247,9 @@ func (p *Pipeline) step(index int, do func(*engine.Group) error) error {
 		for _, d := range outbox.DeadLetters {
 			p.deadLetters = append(p.deadLetters, DeadLetter{Reason: d.Reason, Data: string(d.Data)})
 		}
-		if !errors.Is(err, engine.ErrFull) {
+		p.unknown = slices.Compact(slices.Sorted(slices.Values(append(p.unknown, p.engine.UnknownFields().Names...))))
+		_, attempts := g.Failing()
+		if again := err != nil && attempts > 0 && p.config.MaxAttempts > 0; !again && !errors.Is(err, engine.ErrFull) {
 			return err
 		}
 	}
@@ -262,7 +279,7 @@ func (p *Pipeline) Outputs() []string { return slices.Clone(p.outputs) }
 // DeadLetters returns every dead letter.
 func (p *Pipeline) DeadLetters() []DeadLetter { return slices.Clone(p.deadLetters) }
 
-// State returns a key's committed state, and whether it has any.
+// State returns a key's committed state, migrated as for a look-up, and whether it has any.
 func State[S any](p *Pipeline, key string) (state S, ok bool) {
 	p.t.Helper()
 	key, group, err := keying.Parse(key, p.config.Scheme)

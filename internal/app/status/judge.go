@@ -97,7 +97,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 		stage.Files.StoreWait, hung = storeWaits(settings.Name, processes)
 		stage.Problems = append(stage.Problems, hung...)
 	} else {
-		stage.Problems = append(stage.Problems, workerProblems(stage.Keyed, len(stage.Problems) > 0)...)
+		stage.Problems = append(stage.Problems, workerProblems(settings.Name, stage.Keyed, len(stage.Problems) > 0)...)
 		if len(stage.Problems) > 0 {
 			stage.Waiting = "" // the leader's words for the same
 		}

@@ -160,7 +160,7 @@ func unserved(role string, s *spec.Spec, tooOld []control.Process) Problem {
 }
 
 // workerProblems leaves out unowned groups that another problem explains.
-func workerProblems(k *Keyed, explained bool) (problems []Problem) {
+func workerProblems(name string, k *Keyed, explained bool) (problems []Problem) {
 	for _, w := range k.Workers {
 		if w.Retrying == "" {
 			continue
@@ -174,7 +174,7 @@ func workerProblems(k *Keyed, explained bool) (problems []Problem) {
 		}
 	}
 	if len(problems) > 0 {
-		problems[len(problems)-1].Remedy = "mend what the handler fails on, or deploy one that returns keyed.Permanent for that event; the group then goes on by itself"
+		problems[len(problems)-1].Remedy = "mend what the handler fails on, and the group goes on by itself; or make a dead letter of that event with `millrace skip " + name + "`"
 	}
 	if len(k.Unowned) > 0 && !explained {
 		problems = append(problems, Problem{

@@ -76,6 +76,8 @@ type State struct {
 	// Replays is how many dead letters have been replayed or discarded, and where that is stored.
 	Replays Replays `json:"replays,omitzero"`
 	Outputs Outputs `json:"outputs,omitzero"`
+	// Skips are the IDs of the calls that a worker is to make dead letters of, if it is stuck on one.
+	Skips []uint64 `json:"skips,omitempty"`
 	// Inputs is the fingerprint of the files with which run made the pipeline.
 	Inputs string `json:"inputs,omitempty"`
 	Halt   *Halt  `json:"halt,omitempty"`

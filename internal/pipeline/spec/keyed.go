@@ -28,6 +28,9 @@ type KeyedOutput struct {
 	EventTimers     bool          `json:"event-timers,omitempty" change:"tunable" needs:"handler" help:"keep a watermark for the handler's event-time timers (default: on for a new pipeline)"`
 }
 
+// CallTimeout is how long a call of the handler may take.
+func (s *Spec) CallTimeout() time.Duration { return cmp.Or(s.HandlerTimeout, 30*time.Second) }
+
 // KeyedWindows reports whether the aggregates are kept by window or session.
 func (s *Spec) KeyedWindows() bool { return s.AggregateWindow > 0 || s.SessionGap > 0 }
 

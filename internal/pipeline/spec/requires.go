@@ -32,12 +32,15 @@ const (
 	MoreAggregates Requirement = "more-aggregates"
 	// SingleOutputs sends one output a message, unless --pack-outputs says otherwise.
 	SingleOutputs Requirement = "single-outputs"
+	// StateVersions is required once a handler that gives its state a version has run.
+	StateVersions Requirement = "state-versions"
 	// Watermarks keeps a watermark for a handler.
 	Watermarks Requirement = "watermarks"
 )
 
 var features = []Requirement{
 	DistinctCounts, MoreAggregates, SingleOutputs, Watermarks,
+	StateVersions,
 	Barriers,
 	Replay,
 	ContentEncoding, MessagePaths,

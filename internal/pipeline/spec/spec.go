@@ -101,6 +101,8 @@ type Keyed struct {
 	OnMisaligned   string        `json:"on-misaligned,omitempty" change:"tunable" help:"fail, drop or dead-letter (default fail)"`
 	MaxDropped     float64       `json:"max-dropped,omitempty" change:"tunable" help:"share of a group's aligned records that drop mode may drop (default 1%)"`
 	CommitInterval time.Duration `json:"commit-interval,omitempty" change:"tunable" help:"least time between commits of a key group (default 50ms)"`
+	HandlerTimeout time.Duration `json:"handler-timeout,omitempty" change:"tunable" needs:"handler" help:"a call of the handler that takes longer has failed (default 30s)"`
+	MaxAttempts    int           `json:"max-attempts,omitempty" change:"tunable" needs:"handler" help:"make a dead letter of an event on which the handler has failed this often (default: never)"`
 }
 
 // Storage is what the pipeline keeps in NATS.

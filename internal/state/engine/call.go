@@ -44,7 +44,7 @@ func (g *Group) handle(r *record.Record, key []byte) error {
 	}
 	slot, state := g.table.find(key)
 	c := &handler.Call{Key: string(key), Group: g.index, Now: r.Msg.Time, State: state, Watermark: g.clock.Watermark.Time(), NoWatermark: !g.engine.time.Watermark}
-	ok, err := g.call(c, func() *record.Record { return r }, func() error { return h.Event(c, e) })
+	ok, err := g.call(siteOf(r, c.Key), c, func() *record.Record { return r }, func() error { return h.Event(c, e) })
 	if err != nil {
 		return fmt.Errorf("handler %q failed on key %q at stream sequence %d: %w", h.Name, key, r.Msg.Seq, err)
 	}
@@ -61,7 +61,7 @@ func (g *Group) handleMisaligned(r *record.Record, s guard.Stray) error {
 		return nil
 	}
 	h, c := g.engine.handler, &handler.Call{}
-	if _, err := g.call(c, func() *record.Record { return r }, func() error {
+	if _, err := g.call(siteOf(r, s.Key), c, func() *record.Record { return r }, func() error {
 		return h.Misaligned(c, handler.Misaligned{Key: s.Key, Belongs: s.Belongs, Arrived: s.Arrived}, e)
 	}); err != nil {
 		return fmt.Errorf("handler %q failed on misaligned key %q at stream sequence %d: %w", h.Name, s.Key, s.Seq, err)
@@ -138,7 +138,7 @@ func (g *Group) fire(ts *timers, at time.Time) error {
 	if state != nil {
 		renewed = time.Time{}
 	}
-	ok, err := g.call(c, func() *record.Record { return timerRecord(id, at) }, func() error {
+	ok, err := g.call(Site{Key: id.key, Timer: id.name, Due: at}, c, func() *record.Record { return timerRecord(id, at) }, func() error {
 		if h.Timer == nil {
 			return errors.New("it has no HandleTimer method; run a build that has one")
 		}
@@ -157,9 +157,8 @@ func (g *Group) fire(ts *timers, at time.Time) error {
 
 // call runs the handler. It puts what the call sent in the outbox and reports true, or makes a
 // permanent failure a dead letter, of the record that about gives.
-func (g *Group) call(c *handler.Call, about func() *record.Record, run func() error) (ok bool, err error) {
-	err = protect(run)
-	if err = cmp.Or(c.Err, err); handler.IsPermanent(err) {
+func (g *Group) call(at Site, c *handler.Call, about func() *record.Record, run func() error) (ok bool, err error) {
+	if err = g.attempt(at, c, run); handler.IsPermanent(err) {
 		c.Reasons, c.Outputs, c.OutputBytes = []string{err.Error()}, nil, 0
 	} else if err != nil {
 		return false, err
@@ -195,6 +194,9 @@ func (g *Group) renewal(r *record.Record, c *handler.Call) time.Time {
 // store keeps a call's state and timers. The state's time to live starts again at renewed, unless that is zero.
 func (g *Group) store(slot *slot, c *handler.Call, renewed time.Time) {
 	g.table.put(slot, []byte(c.Key), c.State, true)
+	if c.Unknown != "" {
+		g.engine.unknown.add(c.Unknown, c.Key)
+	}
 	if ttl := g.engine.handler.TTL; c.State == nil || ttl == 0 {
 		g.timers.unschedule(timerID{c.Key, expiry})
 	} else if !renewed.IsZero() {

@@ -42,6 +42,7 @@ type Config struct {
 	Letters   deadletter.Keeper
 
 	EmitChanges bool
+	MaxAttempts int // of a call, before its event is a dead letter; 0 is no limit
 
 	// The event time of handlers and windows; without Time it is the message's.
 	Time, TimeFormat, Timezone string
@@ -62,6 +63,7 @@ func ConfigOf(s *spec.Spec) Config {
 		Timezone:    s.Timezone,
 		Reading:     s.AggregateOptions(),
 		EmitChanges: s.EmitsChanges(),
+		MaxAttempts: s.MaxAttempts,
 		EventTime: EventTime{
 			Watermark: s.KeyedWatermark(), Lateness: s.Lateness, Bounded: s.Batch, PerGroup: s.SkipShuffle,
 			Windows: Windows{Length: s.AggregateWindow, Slide: cmp.Or(s.AggregateSlide, s.AggregateWindow), Gap: s.SessionGap},
@@ -79,6 +81,11 @@ type Engine struct {
 	emitsChanges bool
 	shuffled     bool // the shuffle has shaped and counted the records
 
+	caller      Caller
+	maxAttempts int
+	unknown     UnknownFields
+
+	reads   program.Config
 	program *program.Program
 	letters deadletter.Keeper
 
@@ -98,7 +105,7 @@ func New(c Config) (*Engine, error) {
 	if err := c.Handler.Err(); err != nil {
 		return nil, err
 	}
-	e.handler = c.Handler.Handler()
+	e.handler, e.maxAttempts = c.Handler.Handler(), c.MaxAttempts
 	return e, nil
 }
 
@@ -122,6 +129,7 @@ func NewReader(c Config) (e *Engine, err error) {
 	if c.Key == "" {
 		return nil, errors.New("the keyed stage has no key field")
 	}
+	e.reads = reads
 	if e.program, err = program.Compile(reads); err != nil {
 		return nil, fmt.Errorf("the keyed stage's fields: %w", err)
 	}

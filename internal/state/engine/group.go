@@ -25,6 +25,7 @@ type Group struct {
 	tally  guard.Tally
 	counts Counts
 	eventTime
+	failing failing
 
 	outbox     Outbox
 	outboxSize int

@@ -7,23 +7,31 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
 
 	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/state/handler"
 )
 
 // An Entry is a key and its state, as `millrace state` prints them.
 type Entry struct {
 	Key   json.RawMessage `json:"key"` // a string, or a number under an integer key type
 	State json.RawMessage `json:"state"`
+	// Version is that of a handler's state, if it has been given one.
+	Version int `json:"version,omitempty"`
 }
 
 // AppendJSON appends the entry on one line, without the newline.
 func (e Entry) AppendJSON(dst []byte) []byte {
 	dst = append(append(dst, `{"key":`...), e.Key...)
-	return append(append(append(dst, `,"state":`...), e.State...), '}')
+	if dst = append(append(dst, `,"state":`...), e.State...); e.Version > 0 {
+		dst = strconv.AppendInt(append(dst, `,"version":`...), int64(e.Version), 10)
+	}
+	return append(dst, '}')
 }
 
-// Get returns the entry of a key, as keying.Parse gives it, if the group has one.
+// Get returns the entry of a key, as keying.Parse gives it, if the group has one. An engine that has
+// the handler migrates the state that it returns.
 func (g *Group) Get(key string) (Entry, bool, error) {
 	if g.windows != nil {
 		return g.openWindows([]byte(key))
@@ -33,6 +41,13 @@ func (g *Group) Get(key string) (Entry, bool, error) {
 		return Entry{}, false, nil
 	}
 	entry, err := g.engine.entry([]byte(key), state)
+	if h := g.engine.handler; h != nil && entry.Version < h.Version {
+		err = protect(func() (err error) {
+			entry.Version = h.Version
+			entry.State, err = h.Current(state)
+			return err
+		})
+	}
 	return entry, err == nil, err
 }
 
@@ -136,7 +151,7 @@ func Top(groups []*Group, n int) ([]Entry, error) {
 func (e *Engine) entry(key, state []byte) (entry Entry, err error) {
 	entry.Key = e.appendKey(nil, key)
 	if e.aggregates == nil {
-		entry.State = bytes.Clone(state)
+		entry.Version, entry.State = handler.Unstamp(bytes.Clone(state))
 	} else if entry.State, err = e.aggregates.AppendJSON(make([]byte, 0, 64), state); err != nil {
 		return Entry{}, fmt.Errorf("%w: read key %q: %w", ErrDamaged, key, err)
 	}

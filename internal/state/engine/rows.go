@@ -67,8 +67,8 @@ func (g *Group) emitChanges() error {
 			}
 			continue
 		}
-		entry := Entry{Key: g.engine.appendKey(nil, r.key()), State: r.state()}
-		if entry.State == nil {
+		entry := Entry{Key: g.engine.appendKey(nil, r.key())}
+		if entry.Version, entry.State = handler.Unstamp(r.state()); entry.State == nil {
 			entry.State = []byte("null")
 		}
 		g.emit(entry.AppendJSON(nil))

@@ -6,6 +6,7 @@
 package handler
 
 import (
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -24,6 +25,12 @@ type Handler struct {
 	Name    string
 	TTL     time.Duration
 	Invalid error // why the definition cannot be used
+
+	// Version is that of the states which it writes, and Migrate reads the earlier ones.
+	Version int
+	Migrate func(from int, state json.RawMessage) (json.RawMessage, error)
+	// Fit returns the stored form of a state's JSON, or why the handler's type cannot hold it.
+	Fit func(state []byte) ([]byte, error)
 
 	Event      func(c *Call, e event.Event) error
 	Timer      func(c *Call, name string) error
@@ -62,6 +69,7 @@ func (r Ref) Err() error {
 
 // A Call is one invocation of a handler: what it is given, and what it wants done.
 type Call struct {
+	Limit
 	Key   string
 	Group int
 	Now   time.Time
@@ -76,6 +84,13 @@ type Call struct {
 	OutputBytes int
 	Reasons     []string // of dead letters that leave the other effects standing
 	Err         error    // the first misuse of the call, which fails it
+	Unknown     string   // a field of the stored state that the handler's type lacks
+}
+
+// Adopt takes the effects of an equal call that has been made already.
+func (c *Call) Adopt(made *Call) {
+	c.State, c.Deleted, c.Timers, c.Unknown = made.State, made.Deleted, made.Timers, made.Unknown
+	c.Outputs, c.OutputBytes, c.Reasons, c.Err = made.Outputs, made.OutputBytes, made.Reasons, made.Err
 }
 
 // A TimerChange sets or cancels one of the key's timers.

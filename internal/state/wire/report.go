@@ -22,6 +22,14 @@ type Report struct {
 	Member  assignment.Member // without its groups
 	Groups  []GroupReport
 	Waiting string // why a group is held up, if one is
+	Stuck   []Stuck
+}
+
+// Stuck is a call that holds its group up.
+type Stuck struct {
+	Group int    `json:"group"`
+	ID    uint64 `json:"-"`    // of its engine.Site
+	Call  string `json:"call"` // names the key, and the event or the timer
 }
 
 // A GroupReport describes a commit whose outbox has been relayed. It stays true
@@ -71,6 +79,11 @@ func (r *Report) Encode() []byte {
 			b = engine.AppendCounts(binary.AppendUvarint(b, uint64(i)), t)
 		}
 	}
+	// So do the stuck calls, each under the place after the last group's.
+	for _, s := range r.Stuck {
+		b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(len(r.Groups))), uint64(s.Group))
+		b = varint.AppendBytes(binary.AppendUvarint(b, s.ID), s.Call)
+	}
 	return b
 }
 
@@ -94,8 +107,10 @@ func DecodeReport(value []byte) (r Report, err error) {
 			r.Groups = append(r.Groups, this.report())
 		}
 		for len(d.Rest()) > 0 {
-			if i, t := d.Uint(), engine.ReadCounts(&d); i < uint64(len(r.Groups)) {
-				r.Groups[i].Counts.Tally = t
+			if i := d.Uint(); i < uint64(len(r.Groups)) {
+				r.Groups[i].Counts.Tally = engine.ReadCounts(&d)
+			} else if i == uint64(len(r.Groups)) {
+				r.Stuck = append(r.Stuck, Stuck{int(d.Uint()), d.Uint(), string(d.Bytes())})
 			} else {
 				d.Fail()
 			}

@@ -41,9 +41,9 @@ type unit struct {
 	pack    wire.Pack
 }
 
-// offer applies a unit, or keeps it until its group can go on.
+// offer applies a unit, or keeps it until its group can go on. A handler is called only in a turn.
 func (w *worker) offer(g *group, u unit) error {
-	if g.read = u.seq; len(g.waiting) == 0 && !g.held() {
+	if g.read = u.seq; len(g.waiting) == 0 && !g.held() && w.p.Spec.Handler == "" {
 		if done, err := w.apply(g, &u); done || err != nil {
 			return err
 		}
@@ -202,6 +202,8 @@ func (w *worker) hold(g *group, refusal error) error {
 		}
 	case errors.Is(refusal, engine.ErrFull):
 		g.full = true
+	case errors.Is(refusal, engine.ErrLater):
+		g.later, w.calls.more = true, true
 	case errors.Is(refusal, engine.ErrDamaged):
 		return control.Haltf("applying the input of key group %d: %w", g.index, refusal)
 	default:

@@ -33,6 +33,8 @@ type group struct {
 
 	// Why the group cannot go on. At most one of these holds.
 	full      bool // it must commit first
+	later     bool // the turn is over
+	slow      *slowCall
 	violation *guard.Violation
 	failure   error // a handler's, to be retried
 	retryAt   time.Time
@@ -57,7 +59,9 @@ func resumeGroup(ctx context.Context, l *changelog, r replayed) (*group, error) 
 	return g, nil
 }
 
-func (g *group) held() bool { return g.full || g.violation != nil || g.failure != nil }
+func (g *group) held() bool {
+	return g.full || g.later || g.inCall() || g.violation != nil || g.failure != nil
+}
 
 func (g *group) describe() wire.GroupReport {
 	return wire.GroupReport{

@@ -12,6 +12,7 @@ import (
 type metrics struct {
 	records, deadLetters, misaligned, dropped *prometheus.CounterVec
 	outputs, timers, retries, commits         *prometheus.CounterVec
+	unknownFields                             *prometheus.CounterVec
 	groups, keys                              *prometheus.GaugeVec
 	rounds                                    *prometheus.HistogramVec
 }
@@ -26,16 +27,17 @@ func newMetrics(reg prometheus.Registerer) *metrics {
 		return factory.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + name, Help: help}, labels)
 	}
 	return &metrics{
-		records:     counter("records_total", "Records applied to state and committed."),
-		deadLetters: counter("dead_letters_total", "Dead letters committed by workers."),
-		misaligned:  counter("misaligned_total", "Records that came in another key group than their key's."),
-		dropped:     counter("dropped_total", "Misaligned records that the guard dropped."),
-		outputs:     counter("outputs_total", "Outputs committed and relayed."),
-		timers:      counter("timers_total", "Timers fired and committed."),
-		retries:     counter("retries_total", "Handler calls that failed and will be made again."),
-		commits:     counter("commits_total", "Commits of key groups."),
-		groups:      gauge("groups", "Key groups that this worker owns."),
-		keys:        gauge("keys", "Keys with committed state in this worker's groups."),
+		records:       counter("records_total", "Records applied to state and committed."),
+		deadLetters:   counter("dead_letters_total", "Dead letters committed by workers."),
+		misaligned:    counter("misaligned_total", "Records that came in another key group than their key's."),
+		dropped:       counter("dropped_total", "Misaligned records that the guard dropped."),
+		outputs:       counter("outputs_total", "Outputs committed and relayed."),
+		timers:        counter("timers_total", "Timers fired and committed."),
+		retries:       counter("retries_total", "Handler calls that failed and will be made again."),
+		unknownFields: counter("unknown_fields_total", "Stored states that lost a field which the handler's type lacks."),
+		commits:       counter("commits_total", "Commits of key groups."),
+		groups:        gauge("groups", "Key groups that this worker owns."),
+		keys:          gauge("keys", "Keys with committed state in this worker's groups."),
 		rounds: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name: prefix + "round_seconds", Help: "Time to commit and relay one round of key groups.",
 		}, labels),
@@ -58,6 +60,7 @@ type meter struct {
 func (m *metrics) of(pipeline string) meter {
 	one := meter{m, pipeline}
 	one.add(m.retries, 0)
+	one.add(m.unknownFields, 0)
 	one.counted(engine.Counts{}, engine.Counts{})
 	return one
 }

@@ -91,6 +91,7 @@ func (w *worker) drop(groups []*group) {
 		for _, u := range g.waiting {
 			w.waitingBytes -= u.size
 		}
+		g.endSlowCall()
 		w.groups[g.index] = nil
 	}
 	w.index()

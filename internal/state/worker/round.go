@@ -183,7 +183,7 @@ func (w *worker) report() {
 	for i, g := range w.owned {
 		r.Groups[i], keys = g.report, keys+g.report.Keys
 	}
-	r.Waiting = describeStuck(w.owned)
+	r.Waiting, r.Stuck = describeStuck(w.owned), listStuck(w.owned)
 	w.member.announce(r)
 	w.meter.owns(len(w.owned), keys)
 	w.unreported = false

@@ -124,6 +124,11 @@ func (s *Service) run(ctx context.Context, p *control.Pipeline) error {
 	if err := checkDone(ctx, p); err != nil {
 		return err
 	}
+	if h := config.Handler.Handler(); h != nil && h.Version > 0 {
+		if err := p.Require(ctx, spec.StateVersions); err != nil {
+			return err
+		}
+	}
 	m, err := join(ctx, p, assignment.Member{Name: s.name, Index: s.config.Index, Parallelism: s.config.Parallelism})
 	if err != nil {
 		return err

@@ -20,7 +20,7 @@ import (
 // a record. Beyond it the worker's other groups wait too.
 const maxWaitingBytes = 64 << 20
 
-// A worker is one pipeline's loop. Only that loop calls the engine; reading,
+// A worker is one pipeline's loop. Only that loop, or the turn that it waits for, calls the engine; reading,
 // committing and finding highWaters go on beside it and answer through channels.
 type worker struct {
 	p             *control.Pipeline
@@ -43,6 +43,7 @@ type worker struct {
 	haltAt       time.Time // set by a violation
 
 	replays replays
+	calls   calls
 
 	highWater  highWater // the latest that has been read up to
 	ahead      highWater // one that has not
@@ -60,17 +61,20 @@ type worker struct {
 }
 
 func newWorker(p *control.Pipeline, e *engine.Engine, m *member, meter meter) *worker {
-	return &worker{
+	w := &worker{
 		p: p, engine: e, member: m, meter: meter, groups: make([]*group, p.Spec.KeyGroups),
 		trigger: wire.TriggerOf(&p.Spec), forwardAt: time.Now().Add(forwardEvery),
-		highWaters: make(chan highWater, 1), rounds: make(chan []*change, 1),
+		highWaters: make(chan highWater, 1), rounds: make(chan []*change, 1), calls: calls{returned: make(chan struct{}, 1)},
 	}
+	e.CallThrough(w.call)
+	return w
 }
 
 func (w *worker) run(ctx context.Context) error {
 	w.log = *zerolog.Ctx(ctx)
 	w.retryLog = w.log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Second})
 	defer w.background.Wait()
+	defer w.awaitCalls()
 	writeCtx, stopWrites := wire.Linger(ctx)
 	defer stopWrites()
 	ctx, cancel := context.WithCancel(ctx)
@@ -118,6 +122,7 @@ func (w *worker) loop(ctx, writeCtx context.Context) error {
 		case <-changed:
 			changed = w.p.Changed()
 			w.state = w.p.State()
+		case <-w.calls.returned:
 		case <-timer.C:
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -143,16 +148,16 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 	if err := w.loadReplays(ctx); err != nil {
 		return wake, false, err
 	}
+	if err := w.advanceAll(ctx, now); err != nil {
+		return wake, false, err
+	}
 	wake = w.haltAt
 	for _, g := range w.owned {
-		if err := w.advance(g, now); err != nil {
-			return wake, false, err
-		}
-		if g.failure != nil {
+		if wake = earliest(wake, w.callDue(g)); g.failure != nil {
 			wake = earliest(wake, g.retryAt)
 		}
 	}
-	if _, more := w.nextReplays(); more {
+	if _, more := w.nextReplays(); more || w.calls.more {
 		wake = now
 	}
 	w.paceApplied(now)

@@ -1,0 +1,124 @@
+package worker_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/event"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/state/worker"
+	"github.com/millrace/millrace/keyed"
+)
+
+// echoBut is echo, with another call for the key "bad".
+func echoBut(bad func(*keyed.Context) error) keyed.Definition {
+	return keyed.Define("echo", keyed.Func(func(c *keyed.Context, state *counter, e event.Event) error {
+		if c.Key() == "bad" {
+			if err := bad(c); err != nil {
+				return err
+			}
+		}
+		return echo(c, state, e)
+	}))
+}
+
+func echoSpec() spec.Spec { return spec.Spec{Keyed: spec.Keyed{Handler: "echo"}} }
+
+func (r *rig) sendTo(key string, n int) {
+	r.publish(r.p.In().Group(r.groupOf(key)), fmt.Sprintf(`{"k":%q,"n":%d}`, key, n))
+}
+
+func TestAHungCallHoldsUpOnlyItsGroupUntilItIsSkipped(t *testing.T) {
+	s := echoSpec()
+	s.HandlerTimeout = 200 * time.Millisecond
+	bothWays(t, s, func(r *rig) {
+		release := make(chan struct{})
+		defer close(release)
+		r.startWith("a", echoBut(func(*keyed.Context) error { <-release; return nil }))
+		r.sendTo("bad", 1)
+		r.send(40, 20)
+		others := int64(0)
+		for key, n := range r.want {
+			if r.groupOf(key) != r.groupOf("bad") {
+				others += int64(n)
+			}
+		}
+		r.await("the other groups to commit, and the call to be named", func(p control.Progress) bool {
+			return p.Records == others && strings.Contains(p.Waiting, `key "bad" at stream sequence 1`)
+		})
+		if _, err := worker.Skip(r.Context(), r.p, (r.groupOf("bad")+1)%8); err == nil {
+			r.Error("a group that is not stuck was skipped in")
+		}
+		_, err := worker.Skip(r.Context(), r.p, r.groupOf("bad"))
+		r.must(err)
+		r.wait()
+		r.checkCounts()
+		r.checkOutputs()
+		if letters := r.deadLetters(); len(letters) != 1 || !strings.HasPrefix(letters[0].Reason, "skipped: ") {
+			r.Errorf("the dead letters are %+v", letters)
+		}
+	})
+}
+
+func TestASlowCallIsMadeOnce(t *testing.T) {
+	s := echoSpec()
+	s.Set = []string{"shaped=true"} // so that the event lies in the engine's own memory
+	r := newRig(t, s)
+	var calls atomic.Int64
+	r.startWith("a", echoBut(func(*keyed.Context) error { calls.Add(1); time.Sleep(250 * time.Millisecond); return nil }))
+	for n := range 3 {
+		r.sendTo("bad", n+1)
+		r.send(20, 20)
+	}
+	r.want["bad"] = 3
+	r.wait()
+	r.checkCounts()
+	if r.checkOutputs(); calls.Load() != 3 {
+		t.Errorf("3 events took %d calls", calls.Load())
+	}
+}
+
+func TestMaxAttemptsCountsErrorsAndTimeOuts(t *testing.T) {
+	s := echoSpec()
+	s.MaxAttempts, s.HandlerTimeout = 3, 300*time.Millisecond
+	r := newRig(t, s)
+	var calls atomic.Int64
+	r.startWith("a", echoBut(func(c *keyed.Context) error {
+		if calls.Add(1) < 3 {
+			return errors.New("refused")
+		}
+		<-c.Context().Done()
+		return nil
+	}))
+	r.sendTo("bad", 1)
+	r.wait()
+	const want = "--max-attempts 3 reached: the call took longer than --handler-timeout 300ms"
+	if letters := r.deadLetters(); len(letters) != 1 || letters[0].Reason != want || calls.Load() != 3 {
+		t.Errorf("after %d calls the dead letters are %+v", calls.Load(), letters)
+	}
+}
+
+func TestAStopEndsACallAndDoesNotBlameItsEvent(t *testing.T) {
+	s := echoSpec()
+	s.MaxAttempts, s.HandlerTimeout = 1, time.Hour
+	r := newRig(t, s)
+	called := make(chan struct{}, 1)
+	first := r.startWith("a", echoBut(func(c *keyed.Context) error {
+		ctx := c.Context()
+		called <- struct{}{}
+		<-ctx.Done()
+		return keyed.Permanent(ctx.Err())
+	}))
+	r.sendTo("bad", 1)
+	<-called
+	first.stop()
+	r.startWith("b", echoHandler())
+	r.want["bad"] = 1
+	r.wait()
+	r.checkCounts()
+}
