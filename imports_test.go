@@ -28,7 +28,7 @@ var floors = []floor{
 	{name: "loops", apart: true, packages: []string{
 		"internal/files/finalizer", "internal/files/writer", "internal/ingest", "internal/state/shuffle", "internal/state/worker", "publisher",
 	}},
-	{name: "control", packages: []string{"internal/files/table", "internal/files/target", "internal/pipeline", "internal/pipeline/deadletter/backlog", "internal/pipeline/deadletter/replay",
+	{name: "control", packages: []string{"internal/files/share", "internal/files/table", "internal/files/target", "internal/pipeline", "internal/pipeline/deadletter/backlog", "internal/pipeline/deadletter/replay",
 		"internal/state/wire"}},
 	{name: "public streams", packages: []string{"streams"}},
 	{name: "adapters", apart: true, packages: []string{"objstore", "internal/streams"}},

@@ -56,7 +56,9 @@ func (t *trial) dataFiles(to string) (files []dataFile) {
 			return err
 		}))
 	}
-	return slices.DeleteFunc(files, func(f dataFile) bool { return f.name[0] == '_' || path.Base(f.name)[0] == '_' })
+	return slices.DeleteFunc(files, func(f dataFile) bool {
+		return strings.HasPrefix(f.name, "metadata/") || f.name[0] == '_' || path.Base(f.name)[0] == '_'
+	})
 }
 
 // checkFiles requires each event once, in its destination, and returns the files' MiB.

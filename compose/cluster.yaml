@@ -35,6 +35,7 @@ services:
     volumes: [nats-3:/data]
 
   setup: *client
+  setup-table: *client
   writer: *client
   finalizer: *client
   keyed-worker: *client

@@ -53,6 +53,7 @@ x-service: &service
     minio: {condition: service_healthy}
     # It fails once demo has been updated or deleted, which stops no service.
     setup: {condition: service_completed_successfully, required: false}
+    setup-table: {condition: service_completed_successfully, required: false}
 
 services:
   nats:
@@ -101,6 +102,23 @@ services:
     depends_on:
       nats: {condition: service_healthy}
       minio: {condition: service_healthy}
+
+  setup-table:
+    <<: *millrace
+    command:
+      - create
+      - demo-table
+      - --make-bucket
+      - --to=s3://lake/demo-table
+      - --table=iceberg
+      - --destination=dt=%F
+      - --window=5s
+      - --evolve
+      - --snapshot-retention=1h
+    depends_on:
+      nats: {condition: service_healthy}
+      minio: {condition: service_healthy}
+      setup: {condition: service_completed_successfully, required: false}
 
   # These three publish no port, so that --scale can run any number of each.
   writer:

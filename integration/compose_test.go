@@ -54,7 +54,14 @@ func TestCompose(t *testing.T) {
 		piped := `{"type":"order","user":"ann","amount":2}`
 		s.shell.Stdin = strings.NewReader(piped)
 		s.millrace("publish", "demo", "-")
+		s.shell.Stdin = strings.NewReader(piped)
+		s.millrace("publish", "demo-table", "-")
 		s.shell.Stdin, s.events, s.counts["ann"] = nil, append(s.events, piped), 1
+
+		s.millrace("pause", "demo-table") // which returns once the event is committed
+		if verdict := s.millrace("verify", "s3://lake/demo-table"); !strings.Contains(verdict, "The table has 1 record") {
+			t.Errorf("verify says: %s", verdict)
+		}
 
 		roles := []string{"writer", "finalizer", "keyed-worker"}
 		for _, role := range roles {

@@ -43,3 +43,12 @@ func TestDeadLettersPage(t *testing.T) {
 	t.Parallel()
 	pagetest.Read(t, "../docs/dead-letters.md").Run(t, pagetest.Install(t, proctest.NewShell(t), "millrace"))
 }
+
+func TestTablesPage(t *testing.T) {
+	t.Parallel()
+	shell := pagetest.Install(t, proctest.NewShell(t), "millrace")
+	if err := os.CopyFS(filepath.Join(shell.Dir, "examples"), os.DirFS("../examples")); err != nil {
+		t.Fatal(err)
+	}
+	pagetest.Read(t, "../docs/tables.md").Run(t, shell)
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millrace/millrace/internal/app/service"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/objstore/s3"
@@ -76,7 +77,7 @@ func (a *app) addNATSFlags(cmd *cobra.Command) {
 
 func (a *app) addS3Flags(cmd *cobra.Command) {
 	f, c := &pflag.FlagSet{}, &a.host.Targets.S3
-	*c = s3.FromEnv()
+	*c, a.host.Targets.Catalogs = s3.FromEnv(), table.AccessFromEnv()
 	text := func(p *string, name, usage string) {
 		f.StringVar(p, name, *p, usage)
 		f.Lookup(name).DefValue = "" // the environment's values stay out of --help

@@ -55,7 +55,7 @@ func (a *app) serviceCommand(role string) *cobra.Command {
 	cmd.Long = cmd.Short + ", for every pipeline or those named with --pipeline.\nRun any number of them. SIGTERM drains, and exits 0."
 	only := cmd.Flags().StringSlice("pipeline", nil, "serve only these `pipelines`")
 	http := addHTTPFlags(cmd)
-	var allowed []string
+	var allowed, catalogs []string
 	var fixed worker.Config
 	if a.addNATSFlags(cmd); role == control.KeyedWorker {
 		cmd.Flags().IntVar(&fixed.Index, "index", 0, "take the fixed range of key groups with this index, from 0 (default: share them out)")
@@ -65,7 +65,11 @@ func (a *app) serviceCommand(role string) *cobra.Command {
 		cmd.Flags().StringSliceVar(&allowed, "allow-target", nil, "refuse pipelines that write anywhere but under these `URLs`")
 		a.addS3Flags(cmd)
 	}
+	if role == control.Finalizer {
+		cmd.Flags().StringSliceVar(&catalogs, "allow-catalog", nil, "refuse pipelines whose catalog is none of these `URLs` (default: none with --allow-target, else any)")
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		a.host.Targets.Catalogs.Restricted, a.host.Targets.Catalogs.Allow = len(allowed)+len(catalogs) > 0, catalogs
 		a.host.Targets.Allow, err = target.ParseAllowList(allowed)
 		// Else it would be ready until the first pipeline on S3, and then retry for ever.
 		err = errors.Join(err, a.host.Targets.S3.Validate())

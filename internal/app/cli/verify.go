@@ -64,6 +64,15 @@ func printVerified(w io.Writer, r *target.Report) {
 	if r.Settled > 0 {
 		fmt.Fprintf(w, "Of the dead letters, %s replayed or discarded.\n", humanize.Comma(r.Settled)+english.PluralWord(int(r.Settled), " was", " were"))
 	}
+	if t := r.Table; t != nil && t.Snapshot != 0 {
+		fmt.Fprintf(w, "The table has %s in %s, as of snapshot %d.\n", counted(t.Records, "record"), counted(t.Files, "file"), t.Snapshot)
+	}
+	if r.Table != nil && r.Table.Replaced > 0 {
+		fmt.Fprintf(w, "Other engines have replaced %s, of which only the number of records was checked.\n", counted(int64(r.Table.Replaced), "file"))
+	}
+	if r.Removed > 0 {
+		fmt.Fprintf(w, "--retain has removed %s.\n", counted(r.Removed, "record"))
+	}
 	if !r.Finished {
 		fmt.Fprintf(w, "The pipeline has not finished: %s wait for a commit.\n", counted(r.TempObjects, "temp object"))
 	}

@@ -43,6 +43,9 @@ func ClaimTarget(ctx context.Context, t *target.Target, inputs string) func(*con
 		if err := t.Probe(ctx); err != nil {
 			return err
 		}
+		if err := checkTable(ctx, t, p); err != nil {
+			return err
+		}
 		state, err := p.State().Copy()
 		if err != nil {
 			return err

@@ -60,7 +60,9 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 			role.Serves = func(p *control.Pipeline) bool { return !p.Spec.External }
 			s.Roles = append(s.Roles, role)
 		case control.Finalizer:
-			role := h.filesRole(s.Presence, name, finalizer.New(metrics, s.Presence.ID()).Run)
+			commits := finalizer.New(metrics, s.Presence.ID())
+			commits.Catalogs = h.Targets.Catalogs
+			role := h.filesRole(s.Presence, name, commits.Run)
 			role.Expires = true
 			s.Roles = append(s.Roles, role)
 		case control.KeyedWorker:

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -81,7 +82,7 @@ func (p *Presence) setTrouble(pipeline *control.Pipeline, role string, err error
 	troubles := p.process.Troubles
 	i := slices.IndexFunc(troubles, func(t control.Trouble) bool { return t.Pipeline == pipeline.Spec.Name && t.Role == role })
 	key := control.Trouble{Pipeline: pipeline.Spec.Name, Role: role}
-	if _, mistake := errors.AsType[*spec.Error](err); mistake || errors.Is(err, target.ErrNotAllowed) {
+	if _, mistake := errors.AsType[*spec.Error](err); mistake || errors.Is(err, target.ErrNotAllowed) || errors.Is(err, table.ErrNotAllowed) {
 		p.refused[key] = true
 	} else {
 		delete(p.refused, key)

@@ -25,6 +25,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/naming"
 	"github.com/millrace/millrace/internal/files/share"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/objstore"
@@ -48,11 +49,16 @@ const (
 
 // Service is the finalizer of one process, shared by all its pipelines.
 type Service struct {
-	process string
-	metrics *metrics
-	memory  *share.Budget // bytes that joins may hold
+	// Catalogs is how the catalogs of tables are reached.
+	Catalogs table.Access
+
+	process    string
+	metrics    *metrics
+	memory     *share.Budget // bytes that joins may hold
+	compacting *share.Budget // and compactions
 
 	sweepEvery time.Duration
+	upkeepGap  time.Duration
 	inMemory   int64 // the largest part, and the largest joined file, that is held whole
 	serverPart int64 // the smallest part that a store joins on its own side
 }
@@ -64,7 +70,9 @@ func New(reg prometheus.Registerer, process string) *Service {
 		process:    process,
 		metrics:    newMetrics(reg),
 		memory:     share.NewBudget(joinMemory),
+		compacting: share.NewBudget(compactionMemory),
 		sweepEvery: sweepInterval,
+		upkeepGap:  upkeepGap,
 		inMemory:   joinInMemory,
 		serverPart: 5 << 20, // S3's least part size
 	}
@@ -87,6 +95,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.S
 		case p.State().Gone():
 			s.metrics.forget(p.Spec.Name)
 			s.memory.Forget(commit.TempPrefix(p.Spec.Name, p.ID))
+			s.compacting.Forget(commit.TempPrefix(p.Spec.Name, p.ID))
 			return nil
 		case ctx.Err() != nil:
 			return nil //nolint:nilerr // the error is the stop that was asked for
@@ -126,6 +135,8 @@ type term struct {
 	read      uint64 // the last FileResult given to the gatherer
 	commits   int64  // that are finished
 	committed commit.Committed
+	table     *table.Table // nil for plain files
+	upkeep    upkeep
 
 	unsaved, saved int // bytes of FileResults since the checkpoint, and of the checkpoint
 	reported       control.Progress

@@ -25,6 +25,11 @@ var errGatherAgain = errors.New("results beyond the end were gathered")
 // gather reads FileResults and commits what they make due, until the last
 // round is finished.
 func (t *term) gather(ctx context.Context) error {
+	stopUpkeep, err := t.startUpkeep(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopUpkeep()
 	for !t.gatherer.Status().Ended {
 		err := t.follow(ctx)
 		if errors.Is(err, errGatherAgain) {
@@ -80,6 +85,11 @@ func (t *term) follow(ctx context.Context) error {
 				return err
 			}
 			report.done()
+		case err := <-t.upkeep.passed:
+			if err := t.afterUpkeep(ctx, err); err != nil {
+				return err
+			}
+			report.want()
 		case <-sweep.due:
 			err := t.sweep(ctx)
 			if sweep.done(); err != nil {

@@ -18,6 +18,7 @@ func (t *term) progress() control.Progress {
 		Bundles: s.Bundles, Commits: t.commits, Files: t.committed.Files, Bytes: t.committed.Bytes, Passed: s.Passed,
 		Uncommitted: s.Uncommitted,
 	}
+	p.Table, p.Upkeep = t.tableProgress(), t.upkeep.trouble
 	// An event time can be so early that JSON cannot hold it less the lateness.
 	if s.Watermark != nil && s.Watermark.Time().Year() > 0 {
 		p.Watermark = s.Watermark.Time()

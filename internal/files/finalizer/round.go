@@ -47,6 +47,7 @@ func (t *term) commit(ctx context.Context, round *commit.Round) error {
 		zerolog.Ctx(ctx).Debug().Int64("commit", m.Commit).Str("window", m.Window).Int("pane", m.Pane).
 			Int("files", len(m.Files)).Int64("records", m.Records()).Msg("committed")
 	}
+	t.upkeep.committed(t.commits)
 	t.metrics.committed(t.p.Spec.Name, manifests, time.Since(start))
 	t.leaveForLater(ctx, errors.Join(t.store.Delete(ctx, round.Temps()), t.trimPlans(ctx)))
 	return nil
@@ -128,7 +129,10 @@ func (t *term) carryOut(ctx context.Context, plan *commit.Plan, resumed bool) ([
 		made[n] = commits[n].Manifest(entries[n])
 		manifests[i] = made[n]
 	}
-	return manifests, t.storeManifests(ctx, made)
+	if err := t.storeManifests(ctx, made); err != nil {
+		return nil, err
+	}
+	return manifests, t.addToTable(ctx, manifests)
 }
 
 // storeManifests goes in order, so that a reader sees no gap. Only a round of

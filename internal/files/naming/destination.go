@@ -27,6 +27,8 @@ type Style struct {
 	// GuardNulls keeps a reader from taking the string "null" for a null, and from
 	// passing over a folder whose name starts with one.
 	GuardNulls bool
+	// KeepEmpty gives the empty string another folder than null, where a name precedes it.
+	KeepEmpty bool
 }
 
 // In returns the template with another style.

@@ -34,6 +34,8 @@ func (s Style) appendValue(dst []byte, v record.Value, first bool) ([]byte, erro
 	var scratch [64]byte
 	text := v.Text(scratch[:0])
 	switch {
+	case len(text) == 0 && !first && s.KeepEmpty && v.Kind == record.String:
+		return dst, nil
 	case len(text) == 0 && first && s.GuardNulls:
 		return append(dst, "%5F"+defaultPartition[1:]...), nil
 	case string(text) == defaultPartition && s.GuardNulls:

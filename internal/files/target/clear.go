@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/versioned"
 	"github.com/millrace/millrace/objstore"
 )
@@ -32,6 +33,13 @@ func Clear(ctx context.Context, store objstore.Store, joins *format.Format) erro
 	if err := beginClearing(ctx, store); err != nil {
 		return err
 	}
+	if t, err := FindTable(ctx, store); err != nil {
+		return err
+	} else if t != nil {
+		if err := t.Drop(ctx); err != nil {
+			return err
+		}
+	}
 	// Markers go first, so that no reader takes a folder that is losing files for whole.
 	for _, keys := range [][]string{output.markers, output.files} {
 		for batch := range slices.Chunk(keys, clearBatch) {
@@ -40,7 +48,10 @@ func Clear(ctx context.Context, store objstore.Store, joins *format.Format) erro
 			}
 		}
 	}
-	for _, folder := range []string{commit.TempDir, commit.DeadLetterDir, probeDir, commit.PlanDir, commit.ManifestDir} {
+	if err := table.Forget(ctx, store); err != nil {
+		return err
+	}
+	for _, folder := range []string{removalDir, commit.TempDir, commit.DeadLetterDir, probeDir, commit.PlanDir, commit.ManifestDir} {
 		if err := store.Sweep(ctx, folder); err != nil {
 			return err
 		}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -65,6 +66,11 @@ func (o *Output) addCommitted(ctx context.Context, store objstore.Store) (err er
 			}
 		}
 	}
+	rewrites, err := table.ReadRewrites(ctx, store)
+	if err != nil {
+		return err
+	}
+	o.files = slices.AppendSeq(o.files, maps.Keys(rewrites.Made))
 	slices.Sort(o.files)
 	o.markers, err = ownMarkers(ctx, store, slices.Sorted(maps.Keys(folders)))
 	return err

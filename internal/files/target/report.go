@@ -46,6 +46,10 @@ type Report struct {
 	Uncommitted int64 `json:"uncommitted"`
 	// TempObjects counts the objects in the temp folder.
 	TempObjects int64 `json:"temp_objects"`
+	// Removed counts the committed records that --retain has removed.
+	Removed int64 `json:"removed"`
+	// Table is there if the target is one.
+	Table *TableReport `json:"table,omitempty"`
 	// Counts has the number of problems of each kind.
 	Counts map[Kind]int `json:"problem_counts"`
 	// Problems spells out up to ProblemsListed of them, by name.

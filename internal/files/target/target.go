@@ -12,6 +12,7 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/objstore"
 	"github.com/millrace/millrace/objstore/dir"
 	"github.com/millrace/millrace/objstore/s3"
@@ -23,6 +24,8 @@ const probeDir = commit.Dir + "probe/"
 // Config is how a process reaches targets. None of it belongs in a spec.
 type Config struct {
 	S3 s3.Config
+	// Catalogs is how the catalogs of tables are reached.
+	Catalogs table.Access
 	// NoSync lets a directory report writes before they reach the disk.
 	NoSync bool
 	// Allow lists the only places that may be opened. Empty allows all.

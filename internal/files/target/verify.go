@@ -39,7 +39,7 @@ func Verify(ctx context.Context, store objstore.Store) (*Report, error) {
 		found:  make(map[string]bool),
 		listed: make(map[string]int64),
 	}
-	for _, step := range []func(context.Context) error{v.readMarker, v.listObjects, v.readOwner, v.readPlans, v.checkCommits, v.checkEnd} {
+	for _, step := range []func(context.Context) error{v.readMarker, v.listObjects, v.readOwner, v.readPlans, v.readFates, v.checkCommits, v.checkTable, v.checkAbsent, v.checkEnd} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -50,6 +50,7 @@ func Verify(ctx context.Context, store objstore.Store) (*Report, error) {
 }
 
 type verifier struct {
+	holding
 	store      objstore.Store
 	marked     bool
 	owner      Owner
@@ -101,6 +102,7 @@ func (v *verifier) listObjects(ctx context.Context) error {
 		}
 		internal := strings.HasPrefix(info.Key, commit.Dir)
 		ours = ours || internal
+		v.notePlan(info.Key)
 		switch {
 		case strings.HasPrefix(info.Key, commit.TempDir):
 			v.report.TempObjects++
@@ -154,7 +156,9 @@ func (v *verifier) checkCommits(ctx context.Context) error {
 		}
 		v.checkManifest(m)
 		for _, entry := range entries(m) {
-			files.Go(func() error { return v.checkFile(ctx, m.Commit, entry) })
+			if v.mustStand(m, entry) {
+				files.Go(func() error { return v.checkFile(ctx, m, entry) })
+			}
 		}
 	}
 	return cmp.Or(files.Wait(), failed)
@@ -177,10 +181,12 @@ func (v *verifier) checkManifest(m *commit.Manifest) {
 }
 
 // checkFile asks for the file by name, since a listing can hide one.
-func (v *verifier) checkFile(ctx context.Context, number int64, entry commit.Entry) error {
+func (v *verifier) checkFile(ctx context.Context, m *commit.Manifest, entry commit.Entry) error {
 	object, err := v.store.Open(ctx, entry.Name)
 	if errors.Is(err, objstore.ErrNotFound) {
-		v.problem(Missing, entry.Name, "commit %d lists it, with %d records", number, entry.Records)
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.absent = append(v.absent, absence{entry, m})
 		return nil
 	}
 	if err != nil {

@@ -71,7 +71,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs, Named: d.Named,
 	}
 	if fresh.Columns == "" {
-		fresh.Columns = d.Columns
+		fresh.Columns = d.Spec.WithPartitionColumns(d.Columns)
 	}
 	if d.Spec.OwnsSource() {
 		fresh.Source = source.Origin{Stream: r.handle(fresh).In().Name(), First: 1}

@@ -38,8 +38,11 @@ type Progress struct {
 	// Settled is the stage's position in its log of replays: see ReplayHead.
 	Settled uint64 `json:"settled,omitempty"`
 	// Waiting says in a sentence what the stage is waiting for, if anything.
-	Waiting   string    `json:"waiting,omitempty"`
-	Watermark time.Time `json:"watermark,omitzero"`
+	Waiting   string         `json:"waiting,omitempty"`
+	Watermark time.Time      `json:"watermark,omitzero"`
+	Table     *TableProgress `json:"table,omitempty"`
+	// Upkeep is why compaction, expiry or the removal of old data last failed, while it does.
+	Upkeep string `json:"upkeep,omitempty"`
 	// Throughput is filled in by Report.
 	Throughput Throughput `json:"pace,omitzero"`
 

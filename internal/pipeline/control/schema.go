@@ -56,6 +56,9 @@ func (s *State) setColumns(text string) error {
 		return nil // the IDs are kept for the next columns
 	}
 	columns, err := format.ParseColumns(text)
+	if s.Spec.HasTable() {
+		old = forgetRetyped(old, columns)
+	}
 	s.Schemas = &Schemas{Number: number + 1, Latest: old.Revise(columns)}
 	return err
 }
@@ -90,7 +93,7 @@ func (p *Pipeline) SetColumns(ctx context.Context, inferred string) (columns str
 	err = p.change(ctx, func(s *State) error {
 		err := p.Check(*s)
 		if err == nil && s.Columns == "" {
-			err = s.setColumns(inferred)
+			err = s.setColumns(s.Spec.WithPartitionColumns(inferred))
 		}
 		columns = s.Columns
 		return err

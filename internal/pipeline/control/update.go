@@ -74,7 +74,7 @@ func (s State) Propose(edit func(*spec.Spec) error) (spec.Spec, error) {
 	if s.Phase != Open && latest.Revises(next) {
 		return next, spec.Errorf("pipeline %s has ended, and no records are left for other settings; create a new pipeline for them", s.Spec.Name)
 	}
-	return next, nil
+	return next, s.checkTable(next)
 }
 
 // Update applies edit to the spec, and clears any halt. Tuning holds at once. A

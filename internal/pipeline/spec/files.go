@@ -66,7 +66,7 @@ func (s *Spec) Folders() (*naming.Destination, error) {
 		return nil, err
 	}
 	zone, err := record.LoadZone("destination-timezone", s.DestinationTimezone)
-	return folders.In(naming.Style{Zone: zone, GuardNulls: s.Has(Folders2)}), err
+	return folders.In(naming.Style{Zone: zone, GuardNulls: s.Has(Folders2), KeepEmpty: s.HasTable()}), err
 }
 
 func (s *Spec) fileVersion() int {
@@ -80,7 +80,7 @@ func (s *Spec) fileVersion() int {
 func (s *Spec) FormatConfig(columns string) format.Config {
 	return format.Config{
 		Format: s.Format, Compression: s.Compression, Columns: columns, KeepFormulas: s.KeepFormulas,
-		Version: s.fileVersion(), KeepCodes: s.InferTypes && s.Columns == "",
+		Version: s.fileVersion(), Table: s.HasTable(), KeepCodes: s.InferTypes && s.Columns == "",
 	}
 }
 

@@ -25,7 +25,7 @@ const (
 // Normalize fills in the defaults and checks every setting. Its error is an *Error.
 func (s *Spec) Normalize() error {
 	for _, step := range []func() error{
-		s.normalizeBounds, s.normalizeWrite, s.checkStages, s.checkSource, s.normalizeFiles, s.normalizeKeyed, s.normalizeDedupe,
+		s.normalizeBounds, s.normalizeWrite, s.checkStages, s.checkSource, s.normalizeTable, s.normalizeFiles, s.normalizeKeyed, s.normalizeDedupe,
 		s.normalizeKeyedOutput, s.normalizeTuning, s.checkGrammars, s.normalizeShaping, s.normalizeOutputColumns,
 	} {
 		if err := step(); err != nil {

@@ -30,7 +30,7 @@ func (s Spec) ForFiles() Spec {
 		return s
 	}
 	f := Spec{
-		Name: s.Name, Source: Source{From: s.Name}, Files: s.Files, EventTime: EventTime{Window: s.Window},
+		Name: s.Name, Source: Source{From: s.Name}, Files: s.Files, Lake: s.Lake, EventTime: EventTime{Window: s.Window},
 		Storage: s.Storage, Batch: s.Batch, Requires: s.Requires, adoption: s.adoption,
 	}
 	f.Select, f.Drop = s.Select, s.Drop
@@ -44,7 +44,7 @@ func (s Spec) ForFiles() Spec {
 // ForSource returns the spec without a files stage that does not read the source.
 func (s Spec) ForSource() Spec {
 	if s.WritesOutputs() {
-		s.Files, s.Window, s.Select, s.Drop = Files{}, 0, nil, nil
+		s.Files, s.Lake, s.Window, s.Select, s.Drop = Files{}, Lake{}, 0, nil, nil
 	}
 	return s
 }
@@ -115,6 +115,7 @@ func (s *Spec) normalizeOutputColumns() error {
 	s.Columns = format.JoinColumns(slices.DeleteFunc(columns, func(c format.Column) bool {
 		return slices.Contains(s.Drop, c.Name) || len(s.Select) > 0 && !slices.Contains(s.Select, c.Name)
 	}))
+	s.Columns = s.WithPartitionColumns(s.Columns)
 	_, err = format.ParseColumns(s.Columns)
 	return err
 }

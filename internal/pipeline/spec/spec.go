@@ -31,6 +31,7 @@ type Spec struct {
 	Shaping
 	Files `needs:"to"`
 	Deduplication
+	Lake `needs:"to"`
 	EventTime
 	Keyed       `needs:"aggregate,handler"`
 	KeyedOutput `needs:"aggregate,handler"`

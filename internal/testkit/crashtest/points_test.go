@@ -61,7 +61,7 @@ type trace struct {
 
 func newTrace() *trace {
 	return &trace{
-		random: regexp.MustCompile(`\$JS\.(API\.)?|[-_./][A-Za-z0-9]{12,}|(?:\.[0-9]+){5}$|process\..*`),
+		random: regexp.MustCompile(`/millrace-[-0-9a-f]{36}|\$JS\.(API\.)?|[-_./][A-Za-z0-9]{12,}|(?:\.[0-9]+){5}$|process\..*`),
 		counts: map[string]int{}, readOnly: map[string]bool{},
 	}
 }

@@ -56,6 +56,9 @@ func (d Dir) Read(key string) ([]byte, error) {
 
 // final reports whether a key is one that must never change once it is there.
 func final(key string) bool {
+	if strings.HasPrefix(key, "metadata/") {
+		return false // a table's hint moves, and what no snapshot needs is swept
+	}
 	return !strings.HasPrefix(key, privateDir) || strings.HasPrefix(key, manifestDir) || strings.HasPrefix(key, deadLetterDir)
 }
 

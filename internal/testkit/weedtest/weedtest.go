@@ -24,8 +24,25 @@ type SeaweedFS struct {
 	master string
 }
 
+// Warehouse is the table bucket that StartCatalog makes.
+const Warehouse = "warehouse"
+
 // Start runs a server until the test ends.
 func Start(t testing.TB) *SeaweedFS {
+	t.Helper()
+	return start(t, "-s3.config=users.json")
+}
+
+// StartCatalog runs one that has Warehouse. It has no users, since its catalog would then want signed requests.
+func StartCatalog(t testing.TB) *SeaweedFS {
+	t.Helper()
+	s := start(t, "-s3.iam=false")
+	s.shell.Stdin = strings.NewReader("s3tables.bucket -create -name " + Warehouse + " -account admin\n")
+	t.Log(s.shell.Exec("weed", "shell", "-master="+s.master).Want(0).Stdout())
+	return s
+}
+
+func start(t testing.TB, access string) *SeaweedFS {
 	t.Helper()
 	s := &SeaweedFS{shell: proctest.NewShell(t)}
 	users := filepath.Join(s.shell.Dir, "users.json")
@@ -36,7 +53,7 @@ func Start(t testing.TB) *SeaweedFS {
 	}
 	args := []string{
 		"server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=100",
-		"-volume.minFreeSpace=0", "-master.peers=none", "-s3", "-s3.config=" + users, "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
+		"-volume.minFreeSpace=0", "-master.peers=none", "-s3", access, "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
 	}
 	ports := map[string]string{}
 	for _, name := range []string{"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port", "s3.port.grpc", "s3.port.iceberg"} {
@@ -53,11 +70,4 @@ func Start(t testing.TB) *SeaweedFS {
 		return store.MakeBucket(t.Context()) == nil && store.Create(t.Context(), "ready", []byte("x")) == nil
 	})
 	return s
-}
-
-// MakeTableBucket makes a bucket that is also a warehouse of the catalog.
-func (s *SeaweedFS) MakeTableBucket(name string) {
-	shell := s.shell
-	shell.Stdin = strings.NewReader("s3tables.bucket -create -name " + name + " -account admin\n")
-	shell.Exec("weed", "shell", "-master="+s.master).Want(0)
 }

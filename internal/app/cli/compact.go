@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+)
+
+func (a *app) compactCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "compact NAME",
+		Short: "Rewrite a table's small files now",
+		Long: `Compact joins the small files of each partition of a pipeline's table, up to its --file-size,
+and expires the snapshots that are past its --snapshot-retention. The pipeline may be running
+or have ended. Given a URL or a path with a slash in place of a name, it needs no NATS.`,
+		Example: `  millrace compact orders
+  millrace compact s3://lake/orders --json`,
+		Args: arguments(1, 1),
+	}
+	a.addJSONFlag(cmd)
+	a.addNATSFlags(cmd)
+	a.addS3Flags(cmd)
+	compact := func(ctx context.Context, url string) error {
+		done, err := a.host.Compact(ctx, url)
+		if err != nil {
+			return err
+		}
+		return printResult(a, done, func(w io.Writer) {
+			fmt.Fprintf(w, "Rewrote %s as %d; the table has %s.\n", counted(int64(done.Rewritten), "file"), done.Written, counted(done.Files, "file"))
+		})
+	}
+	byName := a.onPipeline(func(ctx context.Context, p *control.Pipeline, _ []string) error {
+		if !p.Spec.HasTable() {
+			return spec.Errorf("pipeline %s writes no table, and plain files are never rewritten; --file-size joins those as they are committed", p.Spec.Name)
+		}
+		return compact(ctx, p.Spec.To)
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if spec.CheckName(args[0]) != nil {
+			return compact(cmd.Context(), args[0])
+		}
+		return byName(cmd, args)
+	}
+	return cmd
+}

@@ -1,0 +1,72 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millrace/millrace/internal/files/finalizer"
+	"github.com/millrace/millrace/internal/files/table"
+	"github.com/millrace/millrace/internal/files/target"
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/objstore"
+)
+
+// checkTable refuses a table that a new pipeline cannot write to, before the target is taken.
+func checkTable(ctx context.Context, t *target.Target, p *control.Pipeline) error {
+	if !p.Spec.HasTable() {
+		return nil
+	}
+	if _, err := target.ReadOwner(ctx, t); !errors.Is(err, objstore.ErrNotFound) {
+		return nil //nolint:nilerr // the claim says what is wrong with an owner
+	}
+	where, layout, err := finalizer.TableOf(p.State())
+	if err != nil {
+		return err
+	}
+	opened, err := t.OpenTable(where)
+	if err == nil {
+		err = opened.Check(ctx, layout)
+	}
+	if _, refused := errors.AsType[*table.Error](err); refused {
+		return mistake(err)
+	}
+	return err
+}
+
+// Compact rewrites the small files of the table at a URL, and expires its old snapshots.
+func (h Host) Compact(ctx context.Context, url string) (table.Compacted, error) {
+	t, err := h.OpenTarget(ctx, url)
+	if err != nil {
+		return table.Compacted{}, err
+	}
+	defer t.Close()
+	opened, err := target.FindTable(ctx, t)
+	if err != nil {
+		return table.Compacted{}, err
+	}
+	if opened == nil {
+		return table.Compacted{}, spec.Errorf("%s holds no table yet, and plain files are never rewritten; --file-size joins those as they are committed", url)
+	}
+	memory := semaphore.NewWeighted(2 * table.JoinMemory)
+	return opened.Compact(ctx, table.Keeper{
+		Fence: func(ctx context.Context) error {
+			owner, err := target.ReadOwner(ctx, t)
+			if err == nil && owner.Clearing {
+				err = fmt.Errorf("%s: %w", url, &target.OwnedError{Owner: owner})
+			}
+			return err
+		},
+		Hold: func(ctx context.Context, size int64, work func(context.Context) error) error {
+			if err := memory.Acquire(ctx, size); err != nil {
+				return err
+			}
+			defer memory.Release(size)
+			return work(ctx)
+		},
+	}, time.Now())
+}

@@ -1,0 +1,167 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/apache/iceberg-go"
+
+	"github.com/millrace/millrace/internal/testkit/faults"
+	"github.com/millrace/millrace/internal/testkit/storetest"
+)
+
+var stride = flag.Int("table.stride", 7, "fail, or sleep at, every so many operations; 1 is all")
+
+// life is a short one of a table, with a new column, a compaction, a removal and an expiry.
+// Each step is given to do, with the table that is to make it.
+func (r *rig) life(do func(step func(*Table) error)) {
+	r.layout.Upkeep.Retain = 10 * time.Hour
+	for i := range 3 {
+		if i == 2 {
+			r.revise("id:int,country:string,at:timestamp,tip:float")
+		}
+		round, layout := r.round(`"FR"`, `"FR"`), r.layout
+		do(func(t *Table) error { return t.Append(r.Context(), round, layout) })
+	}
+	do(func(t *Table) error { _, err := t.Compact(r.Context(), keeper, later()); return err })
+}
+
+func (r *rig) countOperations() int {
+	t := r.openFaulty()
+	r.life(func(step func(*Table) error) { r.check(step(t)) })
+	return r.faults.Count()
+}
+
+// The reply may be lost (apache/iceberg issue 1286), and the request may land after the
+// successor has looked (issue 14425).
+func TestEachOperationFails(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		count := start(t).countOperations()
+		for i, mode := range faults.Modes() {
+			for n := 1 + 2*i%*stride; n <= count; n += *stride {
+				t.Run(fmt.Sprint(mode, " at ", n), func(t *testing.T) {
+					r := start(t)
+					r.faults.At(n, mode)
+					table := r.openFaulty()
+					r.life(func(step func(*Table) error) {
+						err := step(table)
+						if errors.Is(err, faults.ErrInjected) {
+							table = r.openFaulty()
+							err = step(table)
+						}
+						r.check(err)
+					})
+					r.faults.Flush()
+					r.tend(noon) // which mends a hint that landed late
+					r.wantRecords(0)
+					r.layout.Upkeep.Retain = 0
+					r.wantNoGarbage()
+				})
+			}
+		}
+	})
+}
+
+// An owner that wakes must not commit again, take the count back (apache/iceberg issue
+// 17551), or delete or publish anything that its successor has outlived.
+func TestAnOwnerSleepsAtEachOperation(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		for n, count := 3%*stride+1, start(t).countOperations(); n <= count; n += *stride {
+			t.Run(fmt.Sprint(n), func(t *testing.T) {
+				r := start(t)
+				reached, release := r.faults.Block(func(op faults.Op) bool { return op.N == n })
+				var sleeping sync.WaitGroup
+				defer sleeping.Wait()
+				defer release()
+				sleeper := r.openFaulty()
+				r.life(func(step func(*Table) error) {
+					if owner, done := sleeper, make(chan error, 1); owner != nil {
+						sleeping.Go(func() { done <- step(owner) })
+						select {
+						case err := <-done:
+							r.check(err)
+							return
+						case <-reached:
+							sleeper = nil
+						}
+					}
+					r.check(step(r.table))
+				})
+				r.layout.Upkeep.Retain = 0
+				if r.append(2); r.where.Catalog == "" {
+					for range versionsKept + 1 { // until the name of its version is free again
+						must(r.open().catalog.commit(r.Context(), r.head(), change{}))
+					}
+				}
+				r.tend(later())
+				release()
+				sleeping.Wait()
+				r.wantRecords(0)
+				r.wantNoGarbage()
+				r.wantRecords(0)
+			})
+		}
+	})
+}
+
+// during returns a keeper under whom something happens between a compaction's plan and its commit.
+func during(happen func()) Keeper {
+	k, once := keeper, sync.OnceFunc(happen)
+	k.Hold = func(ctx context.Context, _ int64, work func(context.Context) error) error {
+		err := work(ctx)
+		once()
+		return err
+	}
+	return k
+}
+
+func TestCompactionHoldsNoCommitUpAndYieldsToOtherEngines(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		r := start(t)
+		r.append(3)
+		if done := must(r.table.Compact(r.Context(), during(func() { r.append(1) }), noon)); done.Rewritten != 3 || done.Files != 2 {
+			t.Errorf("beside a commit: %+v", done)
+		}
+		if done := must(r.table.Compact(r.Context(), during(func() { r.foreign(true, 0) }), noon)); done.Rewritten != 0 || done.Files != 1 {
+			t.Errorf("beside another engine's compaction: %+v", done)
+		}
+		r.wantRecords(0)
+	})
+}
+
+func TestASweepFencesARewriteBeforeItDeletesItsFiles(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		r := start(t)
+		r.append(3)
+		must(r.open().Compact(r.Context(), during(func() { r.append(1); r.tend(later()) }), noon))
+		r.wantRecords(0)
+		r.wantNoGarbage()
+	})
+}
+
+func TestRowsThatAnotherEngineDeletedAreNotBroughtBack(t *testing.T) {
+	r := alone(t)
+	r.append(2)
+	deleteRows := func() {
+		m := r.head()
+		s := r.table.newSnapshot(m, "delete")
+		manifests := must(r.table.readList(r.Context(), m, m.snapshot(m.currentID())))
+		deletes := iceberg.NewManifestFile(formatVersion, m.path("metadata/deletes.avro"), 1, 0, s.ID).Content(iceberg.ManifestContentDeletes).
+			SequenceNum(s.Sequence, s.Sequence).AddedFiles(1).Build()
+		other := r.open()
+		other.list = manifestList{m.snapshot(m.currentID()).List, append(manifests, deletes)}
+		r.check(other.newSnapshot(m, "delete").commit(r.Context(), map[string]string{}))
+		r.append(2)
+	}
+	if done := must(r.table.Compact(r.Context(), during(deleteRows), noon)); done.Rewritten != 2 || done.Files != 3 {
+		t.Errorf("got %+v, want only the files after the delete joined", done)
+	}
+	if len(storetest.Keys(t, r.store, "f=0/compacted")) != 1 {
+		t.Error("the file of the first try is left")
+	}
+}

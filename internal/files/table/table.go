@@ -1,0 +1,234 @@
+// Package table keeps a target's files as an Apache Iceberg table, of format version 2,
+// in a REST catalog or standing alone. It knows neither NATS nor the finalizer's loop.
+//
+// Its invariants:
+//   - The number of commits in the table is a table property. It changes only with a
+//     new snapshot, in one update that asserts the branch's head, so it never goes back.
+//   - After a conflict or a doubt, the table is read again before anything else.
+//   - A rewrite is recorded before it is committed, and is committed at the recorded
+//     sequence number or never.
+//   - A file is deleted only if Millrace wrote it, and no snapshot that is kept or
+//     can still be committed holds it. Clocks decide what is kept, and nothing else.
+package table
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/iceberg-go"
+
+	"github.com/millrace/millrace/objstore"
+)
+
+// The table properties that are Millrace's.
+const (
+	commitsProperty    = "millrace.commits"       // how many the table holds
+	digestProperty     = "millrace.last-manifest" // a checksum of the last one
+	snapshotProperty   = "millrace.snapshot"      // the last that Millrace made
+	sequenceProperty   = "millrace.sequence"      // and its sequence number
+	schemaProperty     = "millrace.schema"        // a checksum of the schema that it last set
+	partitionsProperty = "millrace.partitions"    // the partition spec that it last set
+	windowProperty     = "millrace.longest-window-ms"
+	removedProperty    = "millrace.removed-records" // by --retain
+)
+
+// Error says that the table is not as Millrace left it, or can take it. No retry mends that.
+type Error struct{ Problem, Remedy string }
+
+func (e *Error) Error() string { return e.Problem + "; " + e.Remedy }
+
+// update ends the remedy of a pipeline that has halted.
+const update = ", then run millrace update"
+
+// Table is an open table. It is safe for concurrent use, but for one Tend or Compact at a time.
+type Table struct {
+	store    objstore.Store
+	catalog  catalog
+	where    Where
+	location string
+	name     string // in messages
+
+	mu      sync.Mutex // held from reading the head until the commit on it has ended
+	head    *metadata  // nil after any doubt
+	written bool       // the table must exist
+	lastAt  string     // the last metadata file that was seen
+	list    manifestList
+	status  atomic.Pointer[Status]
+
+	seen   map[string]*survey // by manifest
+	shapes map[string]string  // a checksum of the schema of each small file
+	swept  [2]int64           // the horizon of the last whole sweep
+}
+
+// Open returns the table in a target, which is at url. It sends no request.
+func Open(store objstore.Store, url string, where Where, access Access) (*Table, error) {
+	t := &Table{store: store, where: where, location: canonical(url), name: "the table at " + url, shapes: map[string]string{}}
+	if where.Catalog == "" {
+		t.catalog = &standalone{store: store, location: t.location}
+		return t, nil
+	}
+	catalog, err := newREST(where, access)
+	t.catalog, t.name = catalog, "the table "+where.Name
+	return t, err
+}
+
+// canonical spells a location as Millrace writes it. Other engines have other schemes for the same.
+func canonical(url string) string {
+	url = strings.TrimSuffix(url, "/")
+	scheme, rest, ok := strings.Cut(url, ":/")
+	switch {
+	case strings.HasPrefix(url, "/"):
+		return "file://" + url
+	case ok && scheme == "file":
+		return "file:///" + strings.TrimLeft(rest, "/")
+	case ok && (scheme == "s3a" || scheme == "s3n"):
+		return "s3:/" + rest
+	}
+	return url
+}
+
+// ExpectData says that records have been committed, so that a missing table is a lost one.
+func (t *Table) ExpectData() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.written = true
+}
+
+// current returns the head, which is nil if there is no table yet. The caller holds mu.
+func (t *Table) current(ctx context.Context) (*metadata, error) {
+	if t.head != nil {
+		return t.head, nil
+	}
+	m, err := t.catalog.load(ctx)
+	switch {
+	case errors.Is(err, errNoTable) && t.written:
+		return nil, t.dropped()
+	case errors.Is(err, errNoTable):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("reading %s: %w", t.name, err)
+	}
+	if err := t.check(m); err != nil {
+		return nil, err
+	}
+	if err := t.catalog.publish(ctx, m); err != nil {
+		return nil, fmt.Errorf("pointing readers at %s: %w", t.name, err)
+	}
+	t.remember(m)
+	return m, nil
+}
+
+func (t *Table) remember(m *metadata) {
+	t.status.Store(new(m.status()))
+	if t.head = m; m.number(commitsProperty) > 0 {
+		t.written, t.lastAt = true, m.file
+	}
+}
+
+// reload returns the head as the catalog has it now.
+func (t *Table) reload(ctx context.Context) (*metadata, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.head = nil
+	return t.current(ctx)
+}
+
+func (t *Table) dropped() error {
+	problem := t.name + " was dropped or replaced: it lacks commits that Millrace has made, whose files are still in the target"
+	if _, alone := t.catalog.(*standalone); alone {
+		return &Error{problem, "restore the folder " + t.location + "/" + metadataDir + update}
+	}
+	file := "the newest metadata file in " + t.location + "/" + metadataDir
+	if t.lastAt != "" {
+		file = t.lastAt
+	}
+	return &Error{problem, "register the table under its name again from " + file + update}
+}
+
+// check refuses a table that is not the one which Millrace left.
+func (t *Table) check(m *metadata) error {
+	switch {
+	case t.written && m.number(commitsProperty) == 0:
+		return t.dropped()
+	case m.FormatVersion != formatVersion:
+		return &Error{fmt.Sprintf("%s has format version %d, and Millrace writes only version %d", t.name, m.FormatVersion, formatVersion),
+			"put a table of that version in its place" + update}
+	case canonical(m.Location) != t.location:
+		return &Error{fmt.Sprintf("%s has the location %s, not %s", t.name, m.Location, t.location), "give its location as --to, or choose another --table-name"}
+	case !m.descends():
+		return t.rolledBack(m)
+	}
+	return nil
+}
+
+func (t *Table) rolledBack(m *metadata) error {
+	ours := m.Properties[snapshotProperty]
+	return &Error{fmt.Sprintf("%s was rolled back or replaced: its current snapshot does not follow from snapshot %s, which Millrace made", t.name, ours),
+		"make snapshot " + ours + " the current one again" + update}
+}
+
+// descends reports whether the branch still leads through Millrace's last snapshot, as far
+// as the snapshots that are left can tell.
+func (m *metadata) descends() bool {
+	ours, sequence := m.number(snapshotProperty), m.number(sequenceProperty)
+	if ours == 0 {
+		return true
+	}
+	var oldest *snapshot
+	for _, oldest = range m.ancestry(m.currentID()) {
+		if oldest.Sequence <= sequence {
+			return oldest.ID == ours
+		}
+	}
+	return oldest != nil && oldest.Parent != nil
+}
+
+// commit makes a change to the head m. The caller holds mu.
+func (t *Table) commit(ctx context.Context, m *metadata, c change) error {
+	t.head = nil
+	next, err := t.catalog.commit(ctx, m, c)
+	if err != nil {
+		return fmt.Errorf("committing to %s: %w", t.name, err)
+	}
+	if c.snapshot != nil && next.number(sequenceProperty) < c.snapshot.Sequence {
+		return fmt.Errorf("committing to %s: the catalog answered with a table that lacks the commit", t.name)
+	}
+	t.remember(next)
+	return nil
+}
+
+// Status is what a table holds.
+type Status struct {
+	Snapshot       int64
+	Time           time.Time
+	Files, Records int64
+}
+
+func (m *metadata) status() Status {
+	s := m.snapshot(m.currentID())
+	if s == nil {
+		return Status{}
+	}
+	files, _ := strconv.ParseInt(s.Summary["total-data-files"], 10, 64) // another engine may leave them out
+	records, _ := strconv.ParseInt(s.Summary["total-records"], 10, 64)
+	return Status{s.ID, time.UnixMilli(s.Time).UTC(), files, records}
+}
+
+// Status describes the table as it was last seen. It never waits for a commit.
+func (t *Table) Status() Status {
+	if s := t.status.Load(); s != nil {
+		return *s
+	}
+	return Status{}
+}
+
+type manifestList struct {
+	path      string
+	manifests []iceberg.ManifestFile
+}
