@@ -11,6 +11,7 @@ package dedupe
 import (
 	"context"
 	"errors"
+	"io"
 	"sync"
 	"time"
 
@@ -126,7 +127,9 @@ func follow(ctx context.Context, l *logs, j *judge, batches <-chan input) error 
 		}
 		select {
 		case in := <-batches:
-			if in.err != nil {
+			if errors.Is(in.err, io.EOF) {
+				continue // at --stop; the stages may yet wait for the last round
+			} else if in.err != nil {
 				return in.err
 			}
 			for i := range in.Messages {

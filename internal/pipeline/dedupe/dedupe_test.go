@@ -2,12 +2,15 @@ package dedupe
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"runtime"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
@@ -78,6 +81,33 @@ func TestOldValuesAndPassedVerdictsAreTrimmed(t *testing.T) {
 		info, err := p.Dedupe().Info(ctx)
 		return err == nil && info.State.FirstSeq > 4
 	})
+}
+
+func TestTheLastVerdictsBeforeAStopAreStored(t *testing.T) {
+	ctx, js, s := t.Context(), natstest.Start(t).JetStream(), byID(time.Hour)
+	_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "S"})
+	must(t, err)
+	s.Stream, s.Stop = "S", "2"
+	p := controltest.Create(t, js, s)
+	j, err := newJudge(&p.Spec)
+	must(t, err)
+	l, err := claim(ctx, p, "test", j)
+	must(t, err)
+	l.startRound(j)
+	batches, done := make(chan input, 3), make(chan error, 1)
+	for seq := range uint64(2) {
+		batches <- input{Batch: streams.Batch{Through: seq + 1, Messages: []streams.Message{{Seq: seq + 1, Data: []byte(`{"id":1}`)}}}}
+	}
+	batches <- input{err: io.EOF}
+	ctx, cancel := context.WithCancel(ctx)
+	go func() { done <- follow(ctx, l, j, batches); cancel() }()
+	natstest.Eventually(t, "the verdicts reach the stop", func() bool {
+		at, err := p.Dedupe().Log(p.Verdicts()).Peek(t.Context())
+		return ctx.Err() != nil || err == nil && at.Seq == 2
+	})
+	if cancel(); errors.Is(<-done, io.EOF) {
+		t.Error("the stop is taken for a failure")
+	}
 }
 
 // BenchmarkValues reports the memory that each remembered value takes.
