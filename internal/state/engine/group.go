@@ -139,7 +139,11 @@ func (g *Group) ApplyProjected(projection []byte) error {
 	if belongs := keying.Group(key, g.engine.scheme); belongs != g.index {
 		return fmt.Errorf("%w: key %q belongs to group %d but was shuffled to group %d", ErrDamaged, key, belongs, g.index)
 	}
-	if err := g.update(key, at, r.Rest()); err != nil {
+	if err := g.update(key, at, r.Rest()); errors.Is(err, ErrLate) {
+		// The shuffle leaves those out, unless a gap took the events that moved its predecessor's watermark.
+		data := append(g.engine.appendKey([]byte(`{"key":`), key), '}')
+		_ = g.refuse(&record.Record{Msg: &record.Message{}, Data: data}, key, err)
+	} else if err != nil {
 		return fmt.Errorf("%w: group %d cannot take a shuffled record of key %q: %w", ErrDamaged, g.index, key, err)
 	}
 	g.tally.Aligned()
