@@ -85,7 +85,7 @@ func (c Column) String() string { return c.spell("") }
 func (c Column) spell(special string) string {
 	quote := func(name, special string) string {
 		if name != strings.TrimSpace(name) || strings.ContainsAny(name, "\",:()\n\r"+special) {
-			return string(record.AppendString(nil, name))
+			return string(appendName(nil, name))
 		}
 		return name
 	}

@@ -150,7 +150,7 @@ func (e *Encoder) extraFields(covered int) []byte {
 	extra, before := e.extra[:0], byte('{')
 	for name, v := range record.Members(doc) {
 		if s := e.members[string(name)]; s == nil || s.partial {
-			extra = append(append(record.AppendString(append(extra, before), name), ':'), v.Raw...)
+			extra = append(append(appendName(append(extra, before), name), ':'), v.Raw...)
 			before = ','
 		}
 	}
@@ -159,4 +159,21 @@ func (e *Encoder) extraFields(covered int) []byte {
 	}
 	e.extra = append(extra, '}')
 	return e.extra
+}
+
+// appendName writes a name as a JSON string. Every control character is a \u escape, since
+// files and stored column lists must have the same bytes from every build.
+func appendName[T string | []byte](dst []byte, name T) []byte {
+	dst = append(dst, '"')
+	for i := range len(name) {
+		switch c := name[i]; {
+		case c == '"' || c == '\\':
+			dst = append(dst, '\\', c)
+		case c < ' ':
+			dst = fmt.Appendf(dst, `\u%04x`, c)
+		default:
+			dst = append(dst, c)
+		}
+	}
+	return append(dst, '"')
 }

@@ -266,3 +266,13 @@ func TestBadConfig(t *testing.T) {
 		}
 	}
 }
+
+func TestNamesKeepTheEscapesOfVersion1(t *testing.T) {
+	got := fileOf(t, must(New(Config{Format: CSV, Columns: "a:int"})), `{"a":1,"b\n\t\"\\":2}`)
+	if want := "a,_extra\n" + `1,"{""b\u000a\u0009\""\\"":2}"` + "\n"; string(got) != want {
+		t.Errorf("got %s", got)
+	}
+	if got := (Column{Name: "b\n", Type: Int}).String(); got != `"b\u000a":int` {
+		t.Errorf("got %s", got)
+	}
+}
