@@ -153,6 +153,11 @@ func (d *Destination) Partitions() (partitions []Partition) {
 	return partitions
 }
 
+// StartsWithField reports whether a field's value starts the name of any folder.
+func (d *Destination) StartsWithField() bool {
+	return slices.ContainsFunc(d.folders, func(folder []piece) bool { return folder[0].directive == 0 && folder[0].text == "" })
+}
+
 // UsesTime reports whether the template holds a time directive.
 func (d *Destination) UsesTime() bool { return d.timed }
 

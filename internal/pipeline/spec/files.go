@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/files/format"
@@ -19,8 +20,7 @@ func (s *Spec) normalizeFormat() error {
 		return err
 	}
 	parquet := s.Format == format.Parquet
-	// What an external writer brings is joined as it always was.
-	if version, ok := fileVersions[s.Format]; ok && !s.External && s.adopt(version) && parquet {
+	if s.gainsByVersion2() && s.adopt(fileVersions[s.Format]) && parquet {
 		s.Compression = cmp.Or(strings.TrimSpace(s.Compression), format.Snappy)
 	}
 	if err := choose("compression", &s.Compression, format.None, format.Gzip, format.Zstd, format.Snappy); err != nil {
@@ -46,6 +46,18 @@ func (s *Spec) normalizeFormat() error {
 	return nil
 }
 
+// gainsByVersion2 reports whether the files could differ in format.Version2.
+func (s *Spec) gainsByVersion2() bool {
+	if s.External || s.Format != format.CSV {
+		return !s.External && s.Format == format.Parquet // what an external writer brings is joined as it always was
+	}
+	// In CSV that is inferred names, and the guard on text that starts with a plus.
+	columns, _ := format.ParseColumns(s.Columns) // the caller checks them
+	return len(columns) == 0 || !s.KeepFormulas && slices.ContainsFunc(columns, func(c format.Column) bool {
+		return c.Type == format.String || strings.Contains(c.Name, "+")
+	})
+}
+
 func (s *Spec) normalizeFolders() error {
 	folders, err := s.Folders()
 	switch {
@@ -53,10 +65,19 @@ func (s *Spec) normalizeFolders() error {
 		return err
 	case s.DestinationTimezone != "" && !folders.UsesTime():
 		return errors.New("--destination-timezone has no effect without a time directive in --destination, such as dt=%F")
-	case len(folders.Fields()) > 0 && !s.External:
+	case !s.External && s.reliesOn(folders):
 		s.adopt(Folders2)
 	}
 	return nil
+}
+
+// reliesOn reports whether a reader that misread a folder's name would lose something: the
+// records, if a value starts the name, or a value that it cannot get from the records.
+func (s *Spec) reliesOn(folders *naming.Destination) bool {
+	return folders.StartsWithField() || slices.ContainsFunc(folders.Partitions(), func(p naming.Partition) bool {
+		hidesField := strings.EqualFold(p.Name, p.Field)
+		return p.Field != "" && (hidesField || s.Format == format.Parquet || len(s.Select)+len(s.Drop) > 0)
+	})
 }
 
 // Folders returns the template of the pipeline's folders.

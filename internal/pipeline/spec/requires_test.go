@@ -55,8 +55,17 @@ func TestAnEditKeepsOldDefaultsAndFollowsDerivedOnes(t *testing.T) {
 func TestWhatIsNewIsRequired(t *testing.T) {
 	for args, want := range map[string][]Requirement{
 		"--window 1m --compression gzip --key k --aggregate count": nil,
-		"--stream S --start ALL":                                   nil,
-		"--stream S --start new --stop 5":                          {"start", "stop"},
+		"--destination country={geo.country}/x-{id}":               nil,
+		"--destination country={country}":                          {Folders2},
+		"--destination dt=%F/{geo.country}":                        {Folders2},
+		"--destination c={geo.country} --drop geo":                 {Folders2, "shaping"},
+		"--destination c={geo.country} --format parquet":           {Folders2, Parquet2},
+		"--format csv":                                   {CSV2},
+		"--format csv --columns a:int,b":                 {CSV2},
+		"--format csv --columns a:int,b:json":            nil,
+		"--format csv --columns a:int,b --keep-formulas": nil,
+		"--stream S --start ALL":                         nil,
+		"--stream S --start new --stop 5":                {"start", "stop"},
 	} {
 		if s := given(t, args); !slices.Equal(s.Requires, want) || len(s.Beyond(Supported())) > 0 {
 			t.Errorf("%s requires %v", args, s.Requires)
