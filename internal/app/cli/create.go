@@ -9,7 +9,6 @@ import (
 	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
 func (a *app) createCommand() *cobra.Command {
@@ -30,12 +29,14 @@ func (a *app) createCommand() *cobra.Command {
 		if err := given.read(args...); err != nil {
 			return err
 		}
-		return a.create(cmd.Context(), given.spec, *makeBucket)
+		return a.create(cmd.Context(), given, *makeBucket)
 	}
 	return cmd
 }
 
-func (a *app) create(ctx context.Context, s spec.Spec, makeBucket bool) (err error) {
+func (a *app) create(ctx context.Context, given *specFlags, makeBucket bool) (err error) {
+	repeats := given.settleRepeats(ctx)
+	s := given.spec
 	if err := s.Normalize(); err != nil {
 		return err
 	}
@@ -56,6 +57,7 @@ func (a *app) create(ctx context.Context, s spec.Spec, makeBucket bool) (err err
 		return err
 	}
 	defer conn.Close()
+	s = run.AsStored(ctx, conn.Registry, s, repeats)
 	p, err := run.Create(ctx, conn.Registry, s, t, a.where())
 	if err != nil {
 		return err

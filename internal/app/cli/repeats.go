@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"cmp"
+	"context"
+
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -24,4 +27,21 @@ func warnOfRepeats(cmd *cobra.Command, args []string) {
 		}
 		return nil
 	})
+}
+
+// settleRepeats returns the list flags that add up. Where their values clash, as when the last
+// names a column again, the last replaces the others.
+func (s *specFlags) settleRepeats(ctx context.Context) spec.Repeats {
+	repeats := spec.RepeatsIn(s.flags)
+	sum := s.spec
+	sum.Name = cmp.Or(sum.Name, "run")
+	last := sum
+	if repeats.KeepLast(&last); len(repeats) == 0 || sum.Normalize() == nil || last.Normalize() != nil {
+		return repeats
+	}
+	for name := range repeats {
+		zerolog.Ctx(ctx).Warn().Msgf("the values of --%s do not add up to a valid list, so only the last counts", name)
+	}
+	repeats.KeepLast(&s.spec)
+	return nil
 }

@@ -54,6 +54,7 @@ and after success it changes nothing.`,
 		if err := given.read(); err != nil {
 			return err
 		}
+		r.job.Repeats = given.settleRepeats(cmd.Context())
 		r.job.Spec, r.job.Follow = given.spec, r.reading.Follow
 		r.job.Confirm, r.job.Where = func(deletion string) bool { return r.yes || a.ask(cmd.Context(), deletion) }, a.where()
 		return r.run(cmd.Context(), paths)

@@ -27,7 +27,8 @@ import (
 // Check, Complete, Resolve, Work and Finish, and each needs only the fields that
 // it names, so that a mistake shows before anything is opened or made.
 type Job struct {
-	Spec spec.Spec
+	Spec    spec.Spec
+	Repeats spec.Repeats
 	// Follow keeps the pipeline going until the job is stopped or someone ends it.
 	Follow bool
 	// Overwrite replaces what an earlier, other job left.

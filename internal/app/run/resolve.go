@@ -33,6 +33,7 @@ func (j *Job) Resolve(ctx context.Context) (p *control.Pipeline, finished bool, 
 	if err != nil {
 		return nil, false, err
 	}
+	j.readRepeats(ctx, e)
 	paired := e.pipeline != nil && (j.Target == nil || e.owner != nil && e.owner.ID == e.pipeline.ID && !e.owner.Clearing)
 	difference := j.difference(e)
 	switch {

@@ -99,13 +99,14 @@ func (*count) Type() string     { return "int" }
 type commaList struct {
 	text  *string
 	given []string
+	last  string
 }
 
 func (l *commaList) Set(text string) error {
 	if text != "" && !slices.Contains(l.given, text) {
 		l.given = append(l.given, text)
 	}
-	*l.text = strings.Join(l.given, ",")
+	*l.text, l.last = strings.Join(l.given, ","), text
 	return nil
 }
 
