@@ -70,6 +70,9 @@ func fieldsOf(s spec.Spec) (needed, wanted []string, err error) {
 		}
 		wanted = list.Fields()
 	}
+	if s.Dedupe != "" {
+		wanted = append(wanted, s.Dedupe)
+	}
 	for _, c := range listedColumns(s) {
 		wanted = append(wanted, c.Path())
 	}

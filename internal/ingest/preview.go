@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/pipeline/dedupe"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/program"
@@ -61,6 +62,8 @@ type RecordPreview struct {
 	// Filtered says that shaping leaves it out, and Shaped is the start of what shaping makes of it.
 	Filtered bool   `json:"filtered,omitempty"`
 	Shaped   string `json:"shaped,omitempty"`
+	// Duplicate says that --dedupe leaves it out, for a record that is shown before it.
+	Duplicate bool `json:"duplicate,omitempty"`
 }
 
 // Preview shows the first records of each input under a normalized spec. Records
@@ -91,6 +94,7 @@ type previewer struct {
 	encoder  *format.Encoder
 	fileName *naming.FileName
 	keyed    *engine.Engine // nil without a keyed stage
+	seen     *dedupe.Sample // nil without --dedupe
 }
 
 func newPreviewer(s spec.Spec) (p *previewer, err error) {
@@ -113,6 +117,11 @@ func newPreviewer(s spec.Spec) (p *previewer, err error) {
 	}
 	if s.HasKeyed() {
 		if p.keyed, err = engine.NewReader(engine.ConfigOf(&s)); err != nil {
+			return nil, err
+		}
+	}
+	if s.Dedupe != "" {
+		if p.seen, err = dedupe.NewSample(&s); err != nil {
 			return nil, err
 		}
 	}
@@ -169,7 +178,9 @@ func (p *previewer) records(came *record.Record) (shown []RecordPreview) {
 // shaped shows one result of shaping, beside the record that came.
 func (p *previewer) shaped(r *record.Record, came []byte) RecordPreview {
 	shown := RecordPreview{Filtered: true}
-	if r.Skipped == 0 {
+	if p.seen != nil && p.seen.Duplicate(r) {
+		shown = RecordPreview{Duplicate: true}
+	} else if r.Skipped == 0 {
 		shown = p.record(r)
 	}
 	_, shown.Line = r.Place()

@@ -104,6 +104,8 @@ func writeShaping(out *bytes.Buffer, records []RecordPreview) {
 		after := cmp.Or(r.Shaped, "dead letter: "+r.DeadLetter)
 		if r.Filtered {
 			after = "filtered"
+		} else if r.Duplicate {
+			after = "duplicate"
 		}
 		fmt.Fprintf(out, "  %-6s after   %s\n", r.place(), record.Printable(after))
 	}
@@ -135,6 +137,8 @@ func (r RecordPreview) cells() []string {
 		last = "dead letter: " + r.DeadLetter
 	} else if r.Filtered {
 		last = "filtered"
+	} else if r.Duplicate {
+		last = "duplicate: " + last
 	}
 	return []string{r.place(), key, group, at, strings.Join(numbers, " "), r.Path, last}
 }

@@ -22,6 +22,7 @@ func (s *Spec) Doubts() (doubts []string) {
 	if err != nil || !s.HasFiles() {
 		return doubts
 	}
+	doubts = append(doubts, s.doubtRows(folders)...)
 	// Columns, expressions and the keyed stage may read times too.
 	onlyFolders := !s.HasKeyed() && !s.Shapes() && !format.HasColumns(s.Format)
 	doubt(s.Time != "" && !s.Windowed() && !folders.UsesTime() && onlyFolders, "--time has no effect without --window, or a time directive in --destination")

@@ -3,10 +3,14 @@ package spec
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/aggregate"
 	"github.com/millrace/millrace/partition"
 )
@@ -118,4 +122,29 @@ func (s *Spec) normalizeOutputColumns() error {
 	s.Columns = s.WithPartitionColumns(s.Columns)
 	_, err = format.ParseColumns(s.Columns)
 	return err
+}
+
+// doubtRows names the fields that the files are to take from rows of aggregates, which lack them.
+func (s *Spec) doubtRows(folders *naming.Destination) (doubts []string) {
+	list, err := s.Aggregates()
+	if !s.WritesOutputs() || s.Aggregate == "" || err != nil {
+		return nil
+	}
+	has := []string{"key"}
+	if s.KeyedWindows() {
+		has = append(has, windowStart, "window_end", "open")
+	}
+	has = append(has, list.Labels()...)
+	paths := slices.Concat(folders.Fields(), s.Select, s.Drop)
+	columns, _ := format.ParseColumns(s.Columns) // Normalize has checked them.
+	for _, c := range columns {
+		paths = append(paths, c.Path())
+	}
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
+		name, member := record.MemberName(path)
+		if member && !slices.ContainsFunc(has, func(field string) bool { return name == field || strings.HasPrefix(name, field+".") }) {
+			doubts = append(doubts, fmt.Sprintf("with --write outputs the files hold rows, which have no `%s`; they have `%s`", name, strings.Join(has, "`, `")))
+		}
+	}
+	return doubts
 }
