@@ -16,7 +16,8 @@ import (
 
 // A part is a compiled node.
 type part struct {
-	eval func(*env) value
+	// eval's result must not be changed. It is valid until the part is evaluated again.
+	eval func(*env) *value
 	test func(*env) bool // of a condition, which spares it the way through a value
 	// kind is what it gives unless that is null, or record.Missing if only a record can tell.
 	kind    record.Kind
@@ -43,7 +44,16 @@ func (c *compiler) fail(at file.Location, format string, args ...any) part {
 }
 
 func literal(v value) part {
-	return part{eval: func(*env) value { return v }, kind: v.kind, literal: &v}
+	return part{eval: func(*env) *value { return &v }, kind: v.kind, literal: &v}
+}
+
+// computed gives a part room for its result.
+func computed(compute func(*env) value) func(*env) *value {
+	var result value
+	return func(e *env) *value {
+		result = compute(e)
+		return &result
+	}
 }
 
 func (c *compiler) part(node ast.Node) part {
@@ -157,11 +167,29 @@ func (c *compiler) field(r Read) part {
 	}
 	c.expr.Reads = append(c.expr.Reads, r)
 	i := c.Path(r.Path)
-	return part{reads: []int{len(c.expr.Reads) - 1}, eval: func(e *env) value {
-		v := e.of(e.scanner.Value(i))
-		v.field = i + 1
-		return v
-	}}
+	f := c.fields[i]
+	if f == nil {
+		f = &field{path: i}
+		c.fields[i] = f
+	}
+	return part{reads: []int{len(c.expr.Reads) - 1}, eval: f.read}
+}
+
+// A field is looked up, and parsed if it is a number, once for a record however often it is mentioned.
+type field struct {
+	path   int
+	record uint64
+	value  value
+}
+
+func (f *field) read(e *env) *value {
+	if f.record != e.record {
+		f.record, f.value = e.record, e.of(e.scanner.Value(f.path))
+		if f.value.field = f.path + 1; f.value.kind == record.Number {
+			f.value.number, _ = decimal.Parse(f.value.text) // one that is too long is refused where it is used
+		}
+	}
+	return &f.value
 }
 
 // want refuses a part that can never be of a kind, and notes the fields that must be numbers.
@@ -203,7 +231,7 @@ func (c *compiler) timed(p part) {
 }
 
 // either is what is known of a part that gives the value of a or of b.
-func either(a, b part, eval func(*env) value) part {
+func either(a, b part, eval func(*env) *value) part {
 	p := part{eval: eval, reads: slices.Concat(a.reads, b.reads)}
 	if a.kind == b.kind {
 		p.kind = a.kind
@@ -213,7 +241,7 @@ func either(a, b part, eval func(*env) value) part {
 
 func (c *compiler) conditional(condition, then, otherwise part) part {
 	test := c.test(condition)
-	return either(then, otherwise, func(e *env) value {
+	return either(then, otherwise, func(e *env) *value {
 		if test(e) {
 			return then.eval(e)
 		}
@@ -223,21 +251,21 @@ func (c *compiler) conditional(condition, then, otherwise part) part {
 
 // index takes a member or an element, which a negative position counts from the end.
 func index(of, key part) part {
-	return part{eval: func(e *env) (found value) {
+	return part{eval: computed(func(e *env) (found value) {
 		v, k := of.eval(e), key.eval(e)
 		switch {
 		case k.null():
 		case v.kind == record.Object:
-			wanted := e.text(&k)
+			wanted := e.text(k)
 			for name, member := range record.Members(v.text) {
 				if string(name) == string(wanted) {
 					found = e.of(member)
 				}
 			}
-		case v.kind == record.Array && e.spellsNumber(&k):
-			n := e.whole(&k)
+		case v.kind == record.Array && e.spellsNumber(k):
+			n := e.whole(k)
 			if n < 0 {
-				n += length(&v)
+				n += length(v)
 			}
 			for element := range record.Elements(v.text) {
 				if n--; n == -1 {
@@ -246,7 +274,7 @@ func index(of, key part) part {
 			}
 		}
 		return found
-	}}
+	})}
 }
 
 func (c *compiler) slice(n *ast.SliceNode) part {
@@ -278,9 +306,9 @@ func (c *compiler) object(n *ast.MapNode) part {
 }
 
 // enclose writes the items between brackets, with before(i) ahead of each but the first.
-func enclose(kind record.Kind, brackets string, items []part, before func(i int) byte) func(*env) value {
+func enclose(kind record.Kind, brackets string, items []part, before func(i int) byte) func(*env) *value {
 	var out []byte
-	return func(e *env) value {
+	return computed(func(e *env) value {
 		out = append(out[:0], brackets[0])
 		for i, item := range items {
 			if i > 0 {
@@ -292,5 +320,5 @@ func enclose(kind record.Kind, brackets string, items []part, before func(i int)
 			}
 		}
 		return value{kind: kind, text: e.keep(append(append(e.arena, out...), brackets[1]))}
-	}
+	})
 }

@@ -38,6 +38,7 @@ type Group struct {
 	paths     []string
 	times     timeReader
 	zone      string
+	fields    map[int]*field // by index in paths
 	patterns  map[string]*pattern
 	functions map[string]function
 	env       env
@@ -45,7 +46,7 @@ type Group struct {
 
 // NewGroup returns a group whose times are read with a pipeline's --time-format and --timezone.
 func NewGroup(timeFormat, zone string) (*Group, error) {
-	g := &Group{zone: zone, patterns: map[string]*pattern{}, functions: functions()}
+	g := &Group{zone: zone, fields: map[int]*field{}, patterns: map[string]*pattern{}, functions: functions()}
 	for _, format := range slices.Compact([]string{timeFormat, ""}) {
 		parser, err := record.NewTimeParser(format, zone)
 		if err != nil {
@@ -74,6 +75,7 @@ func (g *Group) Paths() []string { return g.paths }
 // Start says that the scanner holds the next record.
 func (g *Group) Start(s *record.Scanner) {
 	g.env.scanner, g.env.arena, g.env.err = s, g.env.arena[:0], nil
+	g.env.record++
 }
 
 // An Expr is a compiled expression.

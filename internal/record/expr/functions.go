@@ -82,17 +82,17 @@ func (c *compiler) call(name string, nodes []ast.Node) part {
 		f.body = f.bind(c, args)
 	}
 	values := make([]value, len(args))
-	p := part{kind: f.gives, eval: func(e *env) value {
+	p := part{kind: f.gives, eval: computed(func(e *env) value {
 		null := false
 		for i := range args {
-			values[i] = args[i].eval(e)
+			values[i] = *args[i].eval(e)
 			null = null || values[i].null()
 		}
 		if e.err != nil || null && !f.nulls {
 			return value{}
 		}
 		return f.body(e, values)
-	}}
+	})}
 	if name == "trim" {
 		p.reads = args[0].reads
 	}

@@ -8,15 +8,14 @@ import (
 )
 
 func condition(test func(*env) bool) part {
-	return part{kind: record.Bool, test: test, eval: func(e *env) value { return boolean(test(e)) }}
+	return part{kind: record.Bool, test: test, eval: computed(func(e *env) value { return boolean(test(e)) })}
 }
 
 // relation is a condition on two values, which is false if either is null.
 func relation(a, b part, holds func(e *env, x, y *value) bool) part {
-	var x, y value // here so that they are not allocated for each record
 	return condition(func(e *env) bool {
-		x, y = a.eval(e), b.eval(e)
-		return !x.null() && !y.null() && holds(e, &x, &y)
+		x, y := a.eval(e), b.eval(e)
+		return !x.null() && !y.null() && holds(e, x, y)
 	})
 }
 
@@ -53,7 +52,7 @@ func (c *compiler) binary(operator string, a, b part) part {
 		want := operator == "=="
 		return condition(func(e *env) bool {
 			x, y := a.eval(e), b.eval(e)
-			return e.equal(&x, &y) == want
+			return e.equal(x, y) == want
 		})
 	case "<", "<=", ">", ">=":
 		c.compared(a, b, true)
@@ -82,13 +81,13 @@ func (c *compiler) binary(operator string, a, b part) part {
 func (c *compiler) arithmetic(a, b part, operate func(x, y decimal.Decimal) (decimal.Decimal, error)) part {
 	c.want(a, record.Number)
 	c.want(b, record.Number)
-	return part{kind: record.Number, eval: func(e *env) value {
+	return part{kind: record.Number, eval: computed(func(e *env) value {
 		x, y := a.eval(e), b.eval(e)
 		if x.null() || y.null() {
 			return value{}
 		}
-		return e.result(operate(e.number(&x), e.number(&y)))
-	}}
+		return e.result(operate(e.number(x), e.number(y)))
+	})}
 }
 
 func (e *env) result(d decimal.Decimal, err error) value {
@@ -101,7 +100,7 @@ func (e *env) result(d decimal.Decimal, err error) value {
 }
 
 func (c *compiler) coalesce(a, b part) part {
-	p := either(a, b, func(e *env) value {
+	p := either(a, b, func(e *env) *value {
 		if v := a.eval(e); !v.null() {
 			return v
 		}
@@ -133,7 +132,7 @@ func (c *compiler) membership(a, in part) part {
 	if in.items == nil {
 		return condition(func(e *env) bool {
 			x, list := a.eval(e), in.eval(e)
-			return e.holds(&list, &x)
+			return e.holds(list, x)
 		})
 	}
 	// A long list of names is the usual case, and a string equals one only by its bytes.
@@ -154,7 +153,7 @@ func (c *compiler) membership(a, in part) part {
 			}
 		}
 		for i := range items {
-			if y := items[i].eval(e); e.equal(&x, &y) {
+			if y := items[i].eval(e); e.equal(x, y) {
 				return true
 			}
 		}

@@ -16,7 +16,7 @@ type value struct {
 	kind record.Kind
 	// text is a string's characters, and the JSON of any other value but a computed number.
 	text []byte
-	// number is set for a computed number, and for a time, which is a string that knows its epoch seconds.
+	// number is set for a number that is parsed or computed, and for a time, which is a string that knows its epoch seconds.
 	number decimal.Decimal
 	// field is one more than the index of the path that the value was read at. The
 	// path's column decides how a string spells a number.
@@ -44,6 +44,7 @@ func integer(n int) value            { return number(decimal.New(int64(n), 0)) }
 // null and the result counts for nothing.
 type env struct {
 	scanner *record.Scanner
+	record  uint64 // counts them
 	arena   []byte // holds what is built for this record
 	err     error
 }
@@ -187,10 +188,10 @@ func (v *value) spelledTruth() (truth, ok bool) {
 }
 
 // truth reads a condition, in which null is false.
-func (e *env) truth(v value) bool {
+func (e *env) truth(v *value) bool {
 	truth, ok := v.spelledTruth()
 	if !ok && !v.null() {
-		e.wrongKind(&v, "true or false")
+		e.wrongKind(v, "true or false")
 	}
 	return truth
 }
