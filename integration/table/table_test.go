@@ -190,3 +190,41 @@ func TestACatalogGoesDownAndAnotherEngineMaintainsTheTable(t *testing.T) {
 		t.Errorf("a secret shows in:\n%s", seen)
 	}
 }
+
+func TestALostTableHaltsUntilItIsRestored(t *testing.T) {
+	r := newRig(t)
+	r.millrace("create orders --stream ORDERS --to out --table iceberg --window 1s")
+	r.Start("millrace", "writer")
+	r.Start("millrace", "finalizer")
+	r.publish(5, "")
+	r.millrace("pause orders")
+	r.wantIn(r.millrace("status orders"), "5 records in ", "; snapshot ")
+	r.Exec("mv", "out/metadata", "lost").Want(0)
+	r.millrace("resume orders")
+	r.publish(5, "")
+	r.awaitStatus("restore the folder")
+	r.Exec("mv", "lost", "out/metadata").Want(0)
+	r.millrace("update orders")
+	r.millrace("end orders")
+	r.millrace("wait orders")
+	r.wantIn(r.millrace("verify out"), "The table has 10 records")
+}
+
+func TestRetainAsThePipelineRuns(t *testing.T) {
+	for name, settings := range map[string]string{"plain": "--format parquet", "table": "--table iceberg --snapshot-retention 1s"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.millrace("create orders --stream ORDERS --to out --window 1s --time at --retain 24h --destination dt=%F " + settings)
+			r.Start("millrace", "writer")
+			r.Start("millrace", "finalizer")
+			r.publish(3, `,"at":"2020-01-01T00:00:00Z"`)
+			r.publish(5, fmt.Sprintf(`,"at":%q`, time.Now().Format(time.RFC3339)))
+			r.commit()
+			proctest.Eventually(t, "the old files to go", func() bool {
+				old, _ := filepath.Glob(filepath.Join(r.Dir, "out/dt=2020-01-01/*.parquet"))
+				return len(old) == 0
+			})
+			r.wantIn(r.millrace("verify out"), "OK: 8 records", "--retain has removed 3 records")
+		})
+	}
+}

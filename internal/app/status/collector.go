@@ -69,6 +69,12 @@ var stageMetrics = []metric[Stage]{
 	{"millrace_stage_watermark_seconds", "The watermark of a stage that has one, as a Unix time.", func(s Stage) (float64, bool) {
 		return float64(s.watermark().UnixMilli()) / 1000, !s.watermark().IsZero()
 	}},
+	{"millrace_stage_table_files", "Data files in a table's current snapshot.", func(s Stage) (float64, bool) {
+		if s.Files == nil || s.Files.Table == nil {
+			return 0, false
+		}
+		return float64(s.Files.Table.Files), true
+	}},
 	{"millrace_stage_late_records_total", "Dead letters whose windows had all closed.", ofKeyed(func(k *Keyed) float64 { return float64(k.Late) })},
 	{"millrace_stage_store_wait_ratio", "Greatest share of a service's time that goes in waiting for the store; 0 below a half.", func(s Stage) (float64, bool) {
 		if s.Files == nil {

@@ -63,7 +63,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 		stage.Files = &Files{
 			To: settings.To, WindowSeconds: settings.Window.Seconds(), Bundles: progress.Bundles,
 			Commits: progress.Commits, Files: progress.Files, Bytes: progress.Bytes, Watermark: progress.Watermark,
-			Unfilled: f.state.Unfilled(),
+			Unfilled: f.state.Unfilled(), Table: progress.Table, Upkeep: progress.Upkeep,
 		}
 	} else {
 		// A report outlives the workers that it names.

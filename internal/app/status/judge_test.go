@@ -210,6 +210,17 @@ func TestUnfilledColumnsAreShown(t *testing.T) {
 	}
 }
 
+func TestATableIsShown(t *testing.T) {
+	s := newScene()
+	s.files.progress.Table = &control.TableProgress{Snapshot: 1<<62 + 1, Time: s.now.Add(-3 * time.Second), Files: 2, Records: 7}
+	s.files.progress.Upkeep = "the catalog answered 403"
+	for _, want := range []string{"7 records in 2 files; snapshot 4611686018427387905 (3", "the catalog answered 403"} {
+		if text := s.text(t); !strings.Contains(text, want) {
+			t.Error(text)
+		}
+	}
+}
+
 func TestUsersTextCannotDriveTheTerminal(t *testing.T) {
 	const hostile, shown = "é \x1b[2J\r\n\u202e\u009b\xff", `é \x1b[2J\r\n\u202e\u009b\xff`
 	s := newScene()

@@ -184,6 +184,10 @@ type Files struct {
 	Unfilled []string `json:"unfilled,omitempty"`
 	// StoreWait is the greatest share of a service's last seconds that went in waiting for the store. Below a half it is 0.
 	StoreWait float64 `json:"store_wait,omitempty"`
+	// Table is there once the target, if it is a table, has a snapshot.
+	Table *control.TableProgress `json:"table,omitempty"`
+	// Upkeep is why compaction, expiry or the removal of old data fails, while it does.
+	Upkeep string `json:"upkeep,omitempty"`
 }
 
 // Keyed is what only the keyed stage has.

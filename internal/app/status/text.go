@@ -113,6 +113,12 @@ func (p *page) stage(s Stage) {
 	}
 	if f := s.Files; f != nil {
 		p.field("committed", "%s (%s) in %s, to %s", count(f.Files, "file"), humanize.IBytes(uint64(f.Bytes)), count(f.Commits, "commit"), f.To)
+		if t := f.Table; t != nil {
+			p.field("table", "%s in %s; snapshot %d (%s ago)", count(t.Records, "record"), count(t.Files, "file"), t.Snapshot, span(p.now.Sub(t.Time)))
+		}
+		if f.Upkeep != "" {
+			p.field("upkeep", "fails, and is tried again: %s", f.Upkeep)
+		}
 		if len(f.Unfilled) > 0 {
 			p.field("unfilled", "no record has had a value for %.200s; check the names in --columns", join(f.Unfilled))
 		}

@@ -59,6 +59,9 @@ export function stage(view, s) {
       files && [
         fact("Target", h("code", files.to)),
         fact("Committed", `${count(files.files, "file")}, `, size(files.bytes), `, in ${count(files.commits, "commit")}`),
+        fact("Table", files.table && `${count(files.table.records, "record")} in ${count(files.table.files, "file")}`),
+        fact("Snapshot", files.table && `${files.table.snapshot}, ${age(view, files.table.time)} ago`),
+        fact("Upkeep", files.upkeep && `fails, and is tried again: ${files.upkeep}`),
         fact("Unfilled", files.unfilled && `no record has had a value for ${files.unfilled.join(", ")}`),
         fact("Watermark", s.health !== "done" && files.watermark && `${stamp(files.watermark)} UTC, ${age(view, files.watermark)} ago`),
       ],
