@@ -1,5 +1,6 @@
-// Package millrace makes a Go program into the millrace command, with keyed
-// handlers of its own:
+// Package millrace runs pipelines inside a Go program. A service calls [Create], [Serve]
+// and [Get] on a connection of its own. [Main] makes the whole program the millrace
+// command, which runs the same loops, with keyed handlers of its own:
 //
 //	func main() {
 //		millrace.Main(keyed.Define("sessions", Sessions{}))

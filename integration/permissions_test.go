@@ -126,6 +126,14 @@ func TestDocumentedNATSPermissions(t *testing.T) {
 	g.run("operator", 0, "wait", "books")
 	g.run("operator", 0, "wait", "refused")
 	want(g.run("viewer", 0, "state", "books", "ann"), `"balance":5,"refused":1`)
+	reader := g.connect("reader").Conn()
+	for range 8 { // whichever worker gets it
+		answer, err := reader.Request("millrace.books.get", []byte("ann"), time.Minute)
+		if err != nil {
+			t.Fatal(err)
+		}
+		want(string(answer.Data), `"balance":5,"refused":1`)
+	}
 	want(g.run("viewer", 0, "state", "refused"), `{"key":"overdraft","state":{"count":1}}`)
 	want(g.run("viewer", 0, "dead-letters", "books"), "broken")
 	want(g.run("viewer", 0, "status"), "books")
@@ -177,7 +185,8 @@ func TestDocumentedNATSPermissions(t *testing.T) {
 
 	// Nobody has another role's part.
 	for user, subjects := range map[string][]string{
-		"publisher": {"millrace.outside.results.x", "millrace.cut.spec", "$JS.API.STREAM.MSG.GET.OWN"},
+		"reader":    {"millrace.refused.in", "$JS.API.STREAM.MSG.GET.OWN"},
+		"publisher": {"millrace.books.get", "millrace.outside.results.x", "millrace.cut.spec", "$JS.API.STREAM.MSG.GET.OWN"},
 		"writer":    {"millrace.books.committed", "millrace.books.state.x.0", "$JS.API.STREAM.DELETE.OWN"},
 		"finalizer": {"millrace.outside.results.x", "millrace.refused.in"},
 		"worker":    {"millrace.outside.results.x", "millrace.books.committed"},

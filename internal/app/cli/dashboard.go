@@ -29,6 +29,7 @@ the start of each dead letter: put it behind a proxy before you let it listen be
 	}
 	address := cmd.Flags().String("http", dashboardAddress, "listen on this `address`; without a host, on loopback")
 	profiles := cmd.Flags().Bool("pprof", false, "serve /debug/pprof/ too")
+	lookUps := cmd.Flags().Bool("look-up", false, "let whoever sees the page read any key's state")
 	allowed := cmd.Flags().StringSlice("allow-target", nil, "read dead letters only from targets under these `URLs`")
 	a.addNATSFlags(cmd)
 	a.addS3Flags(cmd)
@@ -36,13 +37,16 @@ the start of each dead letter: put it behind a proxy before you let it listen be
 		if a.host.Targets.Allow, err = target.ParseAllowList(*allowed); err != nil {
 			return usage(err)
 		}
-		return a.serveDashboard(cmd.Context(), service.Loopback(cmp.Or(*address, dashboardAddress)), *profiles)
+		return a.serveDashboard(cmd.Context(), service.Loopback(cmp.Or(*address, dashboardAddress)), *profiles, *lookUps)
 	}
 	return cmd
 }
 
-func (a *app) serveDashboard(ctx context.Context, address string, profiles bool) error {
+func (a *app) serveDashboard(ctx context.Context, address string, profiles, lookUps bool) error {
 	metrics, page := service.NewMetrics(), dashboard.New(a.recentDeadLetters, a.located)
+	if lookUps {
+		page.AllowLookUps()
+	}
 	stop, err := service.Listen(ctx, address, page.Handler(service.Routes(page.Ready, metrics, profiles), address))
 	if err != nil {
 		return err

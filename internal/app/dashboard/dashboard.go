@@ -39,6 +39,7 @@ type Dashboard struct {
 	deadLetters DeadLetters
 	located     func(string) string
 	readings    singleflight.Group
+	lookUps     bool
 
 	mu       sync.Mutex
 	registry *control.Registry
@@ -70,6 +71,7 @@ type view struct {
 	Pipelines []entry          `json:"pipelines"`
 	Processes []status.Process `json:"processes"`
 
+	LookUps  bool                       `json:"look_ups,omitempty"`
 	Pipeline *status.Pipeline           `json:"pipeline,omitempty"`
 	Samples  map[control.Stage][]sample `json:"samples"`
 	Recent   recent                     `json:"recent"`
@@ -230,6 +232,7 @@ func (d *Dashboard) view(ctx context.Context, name string) view {
 		}
 		d.mu.Unlock()
 	}
+	v.LookUps = d.lookUps
 	v.Now = time.Now().UTC()
 	return v
 }

@@ -32,10 +32,13 @@ func (d *Dashboard) Handler(mux *http.ServeMux, address string) http.Handler {
 	mux.HandleFunc("GET /view.json", func(w http.ResponseWriter, r *http.Request) {
 		d.serveView(w, r, "application/json", "", "")
 	})
+	if d.lookUps {
+		mux.HandleFunc("GET /state.json", d.serveLookUp)
+	}
 	for name, contentType := range map[string]string{
 		"style.css": "text/css", "icon.svg": "image/svg+xml",
 		"dom.js": "text/javascript", "charts.js": "text/javascript", "app.js": "text/javascript",
-		"parts.js": "text/javascript", "overview.js": "text/javascript", "pipeline.js": "text/javascript",
+		"parts.js": "text/javascript", "overview.js": "text/javascript", "pipeline.js": "text/javascript", "lookup.js": "text/javascript",
 	} {
 		mux.HandleFunc("GET /"+name, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", contentType+"; charset=utf-8")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -35,6 +36,7 @@ type Services struct {
 type Server struct {
 	supervisor *service.Supervisor
 	metrics    prometheus.Registerer
+	workers    *worker.Service // nil without that role
 }
 
 // Presence is the server's ID and health, which it has before it has a connection.
@@ -46,6 +48,13 @@ func (s *Server) Serve(ctx context.Context, registry *control.Registry) error {
 	if err := s.metrics.Register(status.NewCollector(registry, s.supervisor.Only...)); err != nil {
 		return err
 	}
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if s.workers != nil {
+		answering.Go(func() { s.workers.Answer(ctx, registry, s.supervisor.Only) })
+	}
 	return s.supervisor.Run(ctx)
 }
 
@@ -53,6 +62,7 @@ func (s *Server) Serve(ctx context.Context, registry *control.Registry) error {
 func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Server {
 	s := &service.Supervisor{Only: services.Only}
 	s.Presence = service.NewPresence(control.Process{Version: Version(), Roles: services.Roles, Pipelines: services.Only, Handlers: h.handlerNames()})
+	var workers *worker.Service
 	for _, name := range services.Roles {
 		switch name {
 		case control.Writer:
@@ -67,7 +77,8 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 			s.Roles = append(s.Roles, role)
 		case control.KeyedWorker:
 			services.Worker.Handlers = h.Handlers
-			s.Roles = append(s.Roles, keyedRoles(worker.New(metrics, s.Presence.ID(), services.Worker), shuffle.New(metrics, s.Presence.ID()))...)
+			workers = worker.New(metrics, s.Presence.ID(), services.Worker)
+			s.Roles = append(s.Roles, keyedRoles(workers, shuffle.New(metrics, s.Presence.ID()))...)
 		}
 	}
 	if slices.Contains(services.Roles, control.KeyedWorker) {
@@ -76,7 +87,7 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 	if slices.Contains(services.Roles, control.Writer) {
 		s.Roles = append(s.Roles, dedupeRole(control.Files, s.Presence.ID()))
 	}
-	return &Server{s, metrics}
+	return &Server{s, metrics, workers}
 }
 
 // dedupeRole stands by beside each stage that reads the source, so that either can go on alone.

@@ -83,10 +83,9 @@ func (c *Connection) open(ctx context.Context, n NATS, name string) error {
 		}
 		api.JSDomain = cmp.Or(n.Domain, api.JSDomain)
 	}
-	if v := c.conn.ConnectedServerVersion(); semver.Compare("v"+v, "v"+oldestServer) < 0 {
-		return spec.Errorf("the NATS server is version %s, and Millrace needs %s or later", v, oldestServer)
+	if err := checkServer(c.conn); err != nil {
+		return err
 	}
-
 	var js jetstream.JetStream
 	switch {
 	case api.JSDomain != "":
@@ -109,6 +108,13 @@ func (c *Connection) open(ctx context.Context, n NATS, name string) error {
 	}
 	c.Registry, err = control.NewRegistry(js)
 	return err
+}
+
+func checkServer(conn *nats.Conn) error {
+	if v := conn.ConnectedServerVersion(); semver.Compare("v"+v, "v"+oldestServer) < 0 {
+		return spec.Errorf("the NATS server is version %s, and Millrace needs %s or later", v, oldestServer)
+	}
+	return nil
 }
 
 func lifeOptions(log *zerolog.Logger, name string) []nats.Option {

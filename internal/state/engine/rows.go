@@ -9,6 +9,9 @@ import (
 	"github.com/millrace/millrace/partition"
 )
 
+// KeyJSON returns a key as an [Entry] has it.
+func (e *Engine) KeyJSON(key string) []byte { return e.appendKey(nil, []byte(key)) }
+
 func (e *Engine) appendKey(dst, key []byte) []byte {
 	if e.scheme.KeyType == partition.String {
 		return record.AppendString(dst, key)

@@ -61,20 +61,7 @@ func replay(ctx context.Context, p *control.Pipeline, e *engine.Engine, groups [
 	for i, group := range groups {
 		all[i].state = e.NewGroup(group)
 	}
-	return all, p.States().ReplayAll(ctx, logs, func(i int, entry streams.Entry) (err error) {
-		g := &all[i]
-		if g.last, err = decodeCommit(entry); err == nil {
-			err = g.state.Restore(g.last.state)
-		}
-		if err != nil {
-			return wire.Damaged(p.States(), entry, err)
-		}
-		if entry.Snapshot {
-			g.history = 0
-		}
-		g.history += len(entry.Data) + entryOverhead
-		return nil
-	})
+	return all, p.States().ReplayAll(ctx, logs, func(i int, entry streams.Entry) error { return all[i].apply(p, entry) })
 }
 
 func stateLogs(p *control.Pipeline, groups []int) []*streams.Log {

@@ -47,7 +47,7 @@ func join(ctx context.Context, p *control.Pipeline, self assignment.Member) (*me
 	return &member{p: p, self: self, lease: lease, assignments: make(chan assignment.Assignment, 1), recheck: make(chan struct{}, 1), pages: make(chan [][]byte, 1)}, nil
 }
 
-func (m *member) run(ctx context.Context) error {
+func (m *member) run(ctx context.Context, assigned func(assignment.Assignment)) error {
 	stop, err := m.p.Leases().Watch(wire.WorkerLease(m.p, "*"), m.hear)
 	if err != nil {
 		return err
@@ -60,6 +60,7 @@ func (m *member) run(ctx context.Context) error {
 			return err
 		}
 		m.expect(r)
+		assigned(r)
 		select {
 		case <-m.assignments:
 		default:

@@ -7,7 +7,6 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
-	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/engine"
 )
 
@@ -31,10 +30,9 @@ func StateOf(ctx context.Context, p *control.Pipeline, key string) (engine.Entry
 	if err != nil {
 		return engine.Entry{}, false, err
 	}
-	scheme := engine.ConfigOf(&p.Spec).Scheme
-	parsed, index, err := keying.Parse(key, scheme)
+	parsed, index, err := parseKey(key, p.Spec.Scheme())
 	if err != nil {
-		return engine.Entry{}, false, &spec.Error{Err: err}
+		return engine.Entry{}, false, err
 	}
 	groups, err := load(ctx, p, e, []int{index})
 	if err != nil {

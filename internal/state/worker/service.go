@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
@@ -54,6 +55,7 @@ type Service struct {
 	config  Config
 	name    string
 	metrics *metrics
+	owners  sync.Map // the latest assignment.Assignment, by the pipeline's ID
 }
 
 // New returns a service whose metrics are registered with reg. The name is the
@@ -114,17 +116,21 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline) error {
 	return err
 }
 
+func (s *Service) newEngine(sp *spec.Spec) (*engine.Engine, error) {
+	config := engine.ConfigOf(sp)
+	config.Handler = handler.Ref(s.handler(sp.Handler))
+	return engine.New(config)
+}
+
 func (s *Service) run(ctx context.Context, p *control.Pipeline) error {
-	config := engine.ConfigOf(&p.Spec)
-	config.Handler = handler.Ref(s.handler(p.Spec.Handler))
-	e, err := engine.New(config)
+	e, err := s.newEngine(&p.Spec)
 	if err != nil {
 		return &MismatchError{p.Spec.Name, err}
 	}
 	if err := checkDone(ctx, p); err != nil {
 		return err
 	}
-	if h := config.Handler.Handler(); h != nil && h.Version > 0 {
+	if h := handler.Ref(s.handler(p.Spec.Handler)).Handler(); h != nil && h.Version > 0 {
 		if err := p.Require(ctx, spec.StateVersions); err != nil {
 			return err
 		}
@@ -137,7 +143,7 @@ func (s *Service) run(ctx context.Context, p *control.Pipeline) error {
 	defer s.metrics.forget(p.Spec.Name)
 
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return m.run(ctx) })
+	tasks.Go(func() error { return m.run(ctx, func(a assignment.Assignment) { s.owners.Store(p.ID, a) }) })
 	tasks.Go(func() error { return m.keepPages(ctx) })
 	tasks.Go(func() error { return awaitDone(ctx, p) })
 	tasks.Go(func() error { return newWorker(p, e, m, s.metrics.of(p.Spec.Name)).run(ctx) })

@@ -1,6 +1,7 @@
 // The page: draws the view that came with it, then asks for the next one.
 
 import { clock, h, harmless, show } from "./dom.js";
+import { lookUp } from "./lookup.js";
 import { overview, pipelines, services, summary } from "./overview.js";
 import { badge, notice, words } from "./parts.js";
 import { about, commits, groups, letters, notices, revisions, stage } from "./pipeline.js";
@@ -55,6 +56,7 @@ function draw() {
     letters: stages.length > 0 && letters(view),
     revisions: p?.revisions?.length > 1 && revisions(p),
   }).map(([id, content]) => show(id, content));
+  lookUp(view.look_ups && keyed ? p.name : undefined);
   document.getElementById("held").hidden = current.every(Boolean);
   placeTip();
 }

@@ -1,0 +1,143 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/state/wire"
+)
+
+const (
+	// Of each subject, requestsAtOnce are worked on, and beyond requestsWaiting they are refused.
+	requestsAtOnce, requestsWaiting = 128, 4096
+	answerTimeout                   = 5 * time.Second
+	// viewKept is how long a group's view outlives its last look-up, at least.
+	viewKept = 5 * time.Minute
+)
+
+// Answer replies to the requests for the pipelines that the worker serves, or for those of them that
+// are named, until ctx ends. It needs no running loop, so it covers paused, halted and ended ones.
+func (s *Service) Answer(ctx context.Context, registry *control.Registry, only []string) {
+	var open sync.WaitGroup
+	defer open.Wait()
+	desks := map[string]context.CancelFunc{} // by the pipeline's ID
+	for ctx.Err() == nil {
+		changed, again := registry.Changed(), (<-chan time.Time)(nil)
+		pipelines, err := registry.List(ctx)
+		if err != nil {
+			again = time.After(time.Second) // the loops report the outage
+		}
+		for id, stop := range desks {
+			if err == nil && !slices.ContainsFunc(pipelines, func(p *control.Pipeline) bool { return p.ID == id }) {
+				stop()
+				delete(desks, id)
+			}
+		}
+		for _, p := range pipelines {
+			if desks[p.ID] == nil && s.Serves(&p.Spec) && (len(only) == 0 || slices.Contains(only, p.Spec.Name)) {
+				ctx, stop := context.WithCancel(ctx)
+				desks[p.ID] = stop
+				open.Go(func() { (&desk{Service: s, p: p}).run(ctx) })
+			}
+		}
+		select {
+		case <-changed:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// A desk answers one pipeline's requests.
+type desk struct {
+	*Service
+	p *control.Pipeline
+
+	mu      sync.Mutex
+	views   *views
+	closed  bool
+	working sync.WaitGroup
+}
+
+// A replier gives the body of a request's reply.
+type replier func(ctx context.Context, body []byte) ([]byte, error)
+
+func (d *desk) run(ctx context.Context) {
+	defer d.owners.Delete(d.p.ID)
+	defer func() {
+		d.mu.Lock()
+		d.closed = true
+		d.mu.Unlock()
+		d.working.Wait()
+	}()
+	subject := wire.LookUpSubject(d.p.Spec.Name)
+	for subject, reply := range map[string]replier{subject: d.route, subject + "." + d.name: d.lookUp} {
+		places := make(chan struct{}, requestsAtOnce)
+		// NATS gives each request to one member of a queue, and that one alone replies.
+		sub, err := d.p.Conn().QueueSubscribe(subject, "workers", func(m *nats.Msg) { d.take(ctx, m, places, reply) })
+		if err != nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", subject).Msg("this worker will answer no look-up")
+			return
+		}
+		defer sub.Unsubscribe() //nolint:errcheck // it fails only on a closed connection
+	}
+	for {
+		select {
+		case now := <-time.After(viewKept):
+			if vs, err := d.current(); err == nil {
+				vs.forget(now.Add(-viewKept))
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (d *desk) take(ctx context.Context, m *nats.Msg, places chan struct{}, reply replier) {
+	if waiting, _, _ := m.Sub.Pending(); waiting > requestsWaiting {
+		d.respond(m, nil, errors.New("the worker has too many requests; try again"))
+		return
+	}
+	places <- struct{}{}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		<-places
+		d.respond(m, nil, errors.New("the worker is stopping; try again"))
+		return
+	}
+	d.working.Go(func() {
+		defer func() { <-places }()
+		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+		defer cancel()
+		body, err := reply(ctx, m.Data)
+		d.respond(m, body, err)
+	})
+}
+
+func (d *desk) respond(m *nats.Msg, body []byte, err error) {
+	if most := d.p.Conn().MaxPayload(); int64(len(body)) > most {
+		err = spec.Errorf("the state has %d bytes, and a NATS message holds %d; `millrace state` prints it", len(body), most)
+	}
+	reply := &nats.Msg{Data: body}
+	if err != nil {
+		a := wire.Answer{Error: fmt.Sprintf("%.1000v", err), Code: wire.CodeUnavailable}
+		if _, wrong := errors.AsType[*spec.Error](err); wrong {
+			a.Code = wire.CodeWrong
+		}
+		reply.Data, _ = json.Marshal(a) // a string and a number
+		reply.Header = nats.Header{"Nats-Service-Error-Code": {strconv.Itoa(a.Code)}}
+	}
+	_ = m.RespondMsg(reply) // the asker times out, if there is one
+}
