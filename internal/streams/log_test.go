@@ -266,7 +266,7 @@ func TestLogAndReaderOutlastTheLossOfALeader(t *testing.T) {
 	f := newFixture(t, natstest.Cluster(t))
 	info, err := f.Info(t.Context())
 	check(t, err)
-	reader := f.Read(t.Context(), Range{From: 1, Dense: true, Created: info.Created})
+	reader := f.Read(t.Context(), Range{From: 1, Dense: true, Recognize: createdAs(info)})
 	var stopped sync.WaitGroup
 	log := f.Log(f.subject("log"))
 	countTo(t, log, "owner", 300, func(n uint64) {

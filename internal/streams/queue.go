@@ -30,6 +30,9 @@ func (s *Stream) Queue(ctx context.Context, name string) (*Queue, error) {
 	return &Queue{s, consumer}, err
 }
 
+// Done returns the sequence up to which every job was done when the queue was opened.
+func (q *Queue) Done() uint64 { return q.consumer.CachedInfo().AckFloor.Stream }
+
 // Job is a message that is kept from other takers until Done or Release.
 type Job struct {
 	Message

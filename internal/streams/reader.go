@@ -37,8 +37,9 @@ type Range struct {
 	// Check, if set, sees the stream's settings whenever the reader looks for a gap,
 	// and its error ends the read.
 	Check func(*jetstream.StreamInfo) error
-	// Created, if set, is the stream's creation time. A namesake is a *LostError.
-	Created time.Time
+	// Recognize, if set, sees the stream's state before each consumer is read from,
+	// and refuses a namesake of the stream that is meant.
+	Recognize func(context.Context, *jetstream.StreamInfo) error
 }
 
 // Batch is the next messages of a range. The caller owns them.
@@ -151,7 +152,7 @@ func (r *Reader) follow(ctx context.Context) error {
 	defer c.close()
 	connection, stop := r.stream.untilReconnect(ctx)
 	defer stop()
-	if !r.what.Created.IsZero() {
+	if r.what.Recognize != nil {
 		if _, err := r.info(ctx); err != nil {
 			return err
 		}
@@ -271,12 +272,12 @@ func leader(info *jetstream.StreamInfo) string {
 func (r *Reader) info(ctx context.Context) (*jetstream.StreamInfo, error) {
 	for start := time.Now(); ; {
 		info, err := r.stream.Info(ctx)
-		r.lastCheck = time.Now()
+		if r.lastCheck = time.Now(); err == nil && r.what.Recognize != nil {
+			err = r.what.Recognize(ctx, info)
+		}
 		switch {
 		case err != nil:
 			return nil, err
-		case !r.what.Created.IsZero() && !info.Created.Equal(r.what.Created):
-			return nil, &LostError{r.stream.name, "it was deleted and made again at " + info.Created.Format(time.RFC3339)}
 		case info.State.LastSeq >= r.through && r.what.Check != nil:
 			return info, r.what.Check(info)
 		case info.State.LastSeq >= r.through:

@@ -110,7 +110,7 @@ func TestReader(t *testing.T) {
 			check(t, f.js.DeleteStream(t.Context(), f.name))
 			f.create()
 			f.publishTo("a", "1")
-			_, err = readAll(t, f.Read(t.Context(), Range{From: 1, Created: info.Created}))
+			_, err = readAll(t, f.Read(t.Context(), Range{From: 1, Recognize: createdAs(info)}))
 			_ = wantError[*LostError](t, err)
 		},
 	})
@@ -121,7 +121,7 @@ func TestReaderResumesAfterARestart(t *testing.T) {
 	f := newFixture(t, natstest.Start(t))
 	info, err := f.Info(t.Context())
 	check(t, err)
-	reader := f.Read(t.Context(), Range{From: 1, To: 2, Created: info.Created})
+	reader := f.Read(t.Context(), Range{From: 1, To: 2, Recognize: createdAs(info)})
 	f.publishTo("a", "1")
 	_, err = reader.Next(t.Context())
 	check(t, err)
@@ -286,4 +286,14 @@ func TestReaderNoticesThatItsLastDeliveryWasDropped(t *testing.T) {
 	}
 	f.Stream = Bind(f.nats.JetStream(nats.SetCustomDialer(&deaf{body: "last"})), f.name)
 	f.wantRead(Range{From: 1, To: 2}, "first", "last")
+}
+
+// createdAs recognizes the stream that has this state by its creation time.
+func createdAs(first *jetstream.StreamInfo) func(context.Context, *jetstream.StreamInfo) error {
+	return func(_ context.Context, info *jetstream.StreamInfo) error {
+		if !info.Created.Equal(first.Created) {
+			return &LostError{Stream: info.Config.Name}
+		}
+		return nil
+	}
 }

@@ -66,7 +66,7 @@ returns to its default. If any spec or change is refused, none is made. The same
 			return err
 		}
 		defer conn.Close()
-		application := run.Application{Host: a.host, Registry: conn.Registry, MakeBuckets: *makeBuckets, Where: a.where()}
+		application := run.Application{Host: a.host, Registry: conn.Registry, MakeBuckets: *makeBuckets}
 		steps, err := application.Plan(ctx, specs)
 		for _, step := range steps {
 			if !*dryRun {

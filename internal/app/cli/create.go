@@ -9,25 +9,34 @@ import (
 	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
 func (a *app) createCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Store a pipeline's spec, for the services to run",
-		Long:  "Create stores a pipeline's spec in NATS and makes its streams. Creating the same spec again succeeds.",
+		Long: "Create stores a pipeline's spec in NATS and makes its streams. Creating the same spec again succeeds.\n" +
+			"With --continue it takes over a target whose pipeline is gone, with the spec and the position that the target has.",
 		Example: `  millrace create orders --to s3://lake/orders --window 1m --destination 'dt=%Y-%m-%d'
   millrace create totals --stream ORDERS --key customer --aggregate 'count,sum(amount)'
-  millrace create orders -f pipeline.yaml`,
+  millrace create orders -f pipeline.yaml
+  millrace create orders --continue --to s3://lake/orders`,
 		Args: arguments(0, 1),
 	}
 	given := addSpecFlags(cmd)
 	makeBucket := cmd.Flags().Bool("make-bucket", false, "make the bucket of --to if it does not exist")
+	continuing := addContinueFlags(cmd)
 	a.addNATSFlags(cmd)
 	a.addS3Flags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := given.read(args...); err != nil {
 			return err
+		}
+		if continuing.on {
+			return a.takeOver(cmd.Context(), given, continuing)
+		} else if continuing.freshState {
+			return spec.Errorf("--fresh-state needs --continue")
 		}
 		return a.create(cmd.Context(), given, *makeBucket)
 	}
@@ -58,7 +67,7 @@ func (a *app) create(ctx context.Context, given *specFlags, makeBucket bool) (er
 	}
 	defer conn.Close()
 	s = run.AsStored(ctx, conn.Registry, s, repeats)
-	p, err := run.Create(ctx, conn.Registry, s, t, a.where())
+	p, err := run.Create(ctx, conn.Registry, s, t)
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ and after success it changes nothing.`,
 		}
 		r.job.Repeats = given.settleRepeats(cmd.Context())
 		r.job.Spec, r.job.Follow = given.spec, r.reading.Follow
-		r.job.Confirm, r.job.Where = func(deletion string) bool { return r.yes || a.ask(cmd.Context(), deletion) }, a.where()
+		r.job.Confirm = func(deletion string) bool { return r.yes || a.ask(cmd.Context(), deletion) }
 		return r.run(cmd.Context(), paths)
 	}
 	return cmd

@@ -55,6 +55,9 @@ func printVerified(w io.Writer, r *target.Report) {
 	}
 	printPassed(w, "", gap.Record(r.Passed))
 	printTally(w, "", r.Tally, r.Records+r.DeadLetters+r.Waiting)
+	for _, takeover := range r.Takeovers {
+		fmt.Fprintln(w, takeover)
+	}
 	verdict := "OK"
 	if problems > 0 {
 		verdict = counted(problems, "problem")

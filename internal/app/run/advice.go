@@ -36,7 +36,7 @@ func (j *Job) refuse(ctx context.Context, e earlier, why string) error {
 		case e.finished && !continuous:
 			return spec.Errorf("%s; %s", why, another)
 		}
-		return spec.Errorf("%s, which this NATS does not have; %s", j.Spec.To+" holds the output of pipeline "+e.owner.Pipeline, adviseAbsent(e.owner.Pipeline, j.Spec.To, j.Where))
+		return spec.Errorf("%s, which this NATS does not have; %s", j.Spec.To+" holds the output of pipeline "+e.owner.Pipeline, adviseAbsent(e.owner.Pipeline, j.Spec.To))
 	case j.difference(e) == "":
 		return spec.Errorf("%s, which this NATS does not have; give its --data-dir or --server, or --overwrite to write the same input afresh", why)
 	}
@@ -44,15 +44,15 @@ func (j *Job) refuse(ctx context.Context, e earlier, why string) error {
 }
 
 // adviseAbsent is the ways on from a target whose pipeline is not on this NATS.
-func adviseAbsent(name, to, where string) string {
-	return fmt.Sprintf("give its --server or --data-dir, or choose another --to. If that pipeline is gone, `millrace create %s --continue --to %s%s` goes on from its files",
-		name, spec.Quote(to), where)
+func adviseAbsent(name, to string) string {
+	return fmt.Sprintf("give its --server or --data-dir, or choose another --to. If that pipeline is gone, `millrace create %s --continue --to %s` goes on from its files",
+		name, spec.Quote(to))
 }
 
-func adviseIfOwned(err error, to, where string) error {
+func adviseIfOwned(err error, to string) error {
 	if owned, ok := errors.AsType[*target.OwnedError](err); ok && !owned.Owner.Clearing {
-		return spec.Errorf("%s: %w; choose another --to. If that pipeline is gone, `millrace create %s --continue --to %s%s` goes on from its files",
-			to, err, owned.Owner.Pipeline, spec.Quote(to), where)
+		return spec.Errorf("%s: %w; choose another --to. If that pipeline is gone, `millrace create %s --continue --to %s` goes on from its files",
+			to, err, owned.Owner.Pipeline, spec.Quote(to))
 	} else if ok {
 		return spec.Errorf("%s: %w", to, err)
 	}

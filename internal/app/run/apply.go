@@ -19,8 +19,6 @@ type Application struct {
 	Registry *control.Registry
 	// MakeBuckets makes the missing buckets of new pipelines.
 	MakeBuckets bool
-	// Where is as in a Job.
-	Where string
 }
 
 // Step is what makes one pipeline equal to its spec.
@@ -104,6 +102,6 @@ func (a Application) create(ctx context.Context, s spec.Spec) (err error) {
 		}
 		defer t.Close()
 	}
-	_, err = Create(ctx, a.Registry, s, t, a.Where)
+	_, err = Create(ctx, a.Registry, s, t)
 	return err
 }

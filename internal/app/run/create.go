@@ -14,8 +14,7 @@ import (
 
 // Create stores a pipeline for the services to run, or returns the one that has
 // the same spec. The target is the open s.To, or nil without a files stage.
-// Where is as in a Job.
-func Create(ctx context.Context, registry *control.Registry, s spec.Spec, t *target.Target, where string) (*control.Pipeline, error) {
+func Create(ctx context.Context, registry *control.Registry, s spec.Spec, t *target.Target) (*control.Pipeline, error) {
 	draft := control.Draft{Spec: s, Named: true}
 	if t != nil {
 		if _, err := target.ReadOwner(ctx, t); errors.Is(err, objstore.ErrNotFound) {
@@ -29,7 +28,7 @@ func Create(ctx context.Context, registry *control.Registry, s spec.Spec, t *tar
 	if _, exists := errors.AsType[*control.ExistsError](err); exists {
 		return nil, fmt.Errorf("%w; choose another name, or update or delete that one", err)
 	} else if err != nil {
-		return nil, adviseIfOwned(err, s.To, where)
+		return nil, adviseIfOwned(err, s.To)
 	}
 	warn(ctx, p.Spec.Doubts())
 	warnOfStream(ctx, p)

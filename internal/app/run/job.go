@@ -36,8 +36,6 @@ type Job struct {
 	// Confirm, if set, is asked before Overwrite deletes what may be the only copy
 	// of a continuous pipeline's records. It is told what that is.
 	Confirm func(deletion string) bool
-	// Where is the flags, each after a space, with which the commands that an error advises reach this NATS.
-	Where string
 
 	Inputs   *ingest.Inputs // nil without any
 	Target   *target.Target // nil without a files stage

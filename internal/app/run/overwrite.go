@@ -29,8 +29,8 @@ func (j *Job) remove(ctx context.Context, e earlier) error {
 			return err
 		}
 		if !p.Spec.Batch && (p.Spec.Name != j.Spec.Name || p.Spec.To != j.Spec.To || byChance) {
-			return spec.Errorf("--overwrite does not replace pipeline %[1]s, which is not this command's; choose another %[2]s, or if you mean to lose what it holds, run `millrace delete %[1]s%[3]s` first",
-				p.Spec.Name, j.identity(), j.Where)
+			return spec.Errorf("--overwrite does not replace pipeline %[1]s, which is not this command's; choose another %[2]s, or if you mean to lose what it holds, run `millrace delete %[1]s` first",
+				p.Spec.Name, j.identity())
 		}
 	}
 	var joins *format.Format

@@ -55,7 +55,7 @@ func (j *Job) Resolve(ctx context.Context) (p *control.Pipeline, finished bool, 
 	case e.owner != nil:
 		return nil, false, j.refuse(ctx, e, j.Spec.To+" holds the output of pipeline "+e.owner.Pipeline)
 	case e.pipeline != nil && (!e.pipeline.Spec.Batch || e.holdsEvents):
-		return nil, false, spec.Errorf("pipeline %s has lost its target %s; %s", j.Spec.Name, j.Spec.To, e.pipeline.LostTargetRemedy(j.Where))
+		return nil, false, spec.Errorf("pipeline %s has lost its target %s; %s", j.Spec.Name, j.Spec.To, e.pipeline.LostTargetRemedy())
 	}
 	if j.LacksInput() {
 		return nil, false, ErrNoInput
@@ -168,5 +168,5 @@ func (j *Job) create(ctx context.Context) (*control.Pipeline, error) {
 	if err == nil {
 		warnOfStream(ctx, p)
 	}
-	return p, adviseIfOwned(err, j.Spec.To, j.Where)
+	return p, adviseIfOwned(err, j.Spec.To)
 }

@@ -73,7 +73,7 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 			commits := finalizer.New(metrics, s.Presence.ID())
 			commits.Catalogs = h.Targets.Catalogs
 			role := h.filesRole(s.Presence, name, commits.Run)
-			role.Expires = true
+			role.Expires, role.WhilePaused = true, h.noteRevision
 			s.Roles = append(s.Roles, role)
 		case control.KeyedWorker:
 			services.Worker.Handlers = h.Handlers
@@ -118,6 +118,18 @@ func (h Host) filesRole(presence *service.Presence, name string, loop func(conte
 			return loop(ctx, p, watch)
 		}, nil
 	}}
+}
+
+func (h Host) noteRevision(ctx context.Context, p *control.Pipeline) error {
+	if p.Revision == 1 {
+		return nil
+	}
+	t, err := h.OpenTarget(ctx, p.Spec.To)
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	return finalizer.NoteRevision(ctx, p, t)
 }
 
 func keyedRoles(workers *worker.Service, shuffler *shuffle.Service) []service.Role {

@@ -82,5 +82,5 @@ func (j *Job) updateFor(p *control.Pipeline) string {
 	if state.Phase != control.Open || stored.CheckChange(wanted) != nil || args == "" {
 		return ""
 	}
-	return "millrace update " + p.Spec.Name + args + j.Where
+	return "millrace update " + p.Spec.Name + args
 }

@@ -22,11 +22,13 @@ func Wait(ctx context.Context, p *control.Pipeline) error {
 			return err
 		}
 	}
-	if p.State().Phase != control.Open || p.Spec.External {
+	if state := p.State(); state.Phase != control.Open || state.Halt != nil || p.Spec.External {
 		return await(ctx, p, untilDone)
 	}
 	last, err := p.Source.Last(ctx)
-	if err != nil {
+	if reason, halts := p.Explain(ctx, control.Files, err); halts {
+		return fmt.Errorf("pipeline %s halts once a service looks at it: %s", p.Spec.Name, reason)
+	} else if err != nil {
 		return err
 	}
 	if p.Spec.Stop != "" {
@@ -68,6 +70,8 @@ func await(ctx context.Context, p *control.Pipeline, seq uint64) error {
 	for wait, told := time.Second, false; ; {
 		changed := p.Changed()
 		switch state := p.State(); {
+		case state.Halt.AdvisesContinuing():
+			return fmt.Errorf("pipeline %s is halted: %s", p.Spec.Name, state.Halt.Reason)
 		case state.Halt != nil:
 			return fmt.Errorf("pipeline %[1]s is halted: %[2]s\nonce that is mended, `millrace update %[1]s` clears the halt", p.Spec.Name, state.Halt.Reason)
 		case state.Gone():

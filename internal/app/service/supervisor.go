@@ -37,6 +37,8 @@ type Role struct {
 	Open func(context.Context, *control.Pipeline) (run func() error, err error)
 	// Expires makes the role remove the stage's outputs once their retention is over.
 	Expires bool
+	// WhilePaused, if set, is done in place of the loop, once for each revision of a paused pipeline.
+	WhilePaused func(context.Context, *control.Pipeline) error
 }
 
 func (r Role) serves(p *control.Pipeline) bool {
@@ -66,7 +68,12 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer refuse(nil)
-	loops.Go(func() { s.Presence.announce(ctx, s.Registry) })
+	loops.Go(func() {
+		if err := s.Registry.MoveLeases(ctx); err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Msg(err.Error())
+		}
+		s.Presence.announce(ctx, s.Registry)
+	})
 	loops.Go(func() { room.Of(s.Registry.JetStream()).Keep(ctx) })
 
 	running, trial := map[string]*served{}, newTrial(s.Only, refuse)
@@ -116,6 +123,13 @@ func (s *Supervisor) reconcile(ctx context.Context, pipelines []*control.Pipelin
 			old.stop()
 			old.stop = nil
 		}
+		if state.Paused() && (old == nil || old.ID != p.ID || old.Revision != p.Revision) {
+			running[name] = &served{Pipeline: p}
+			if old != nil {
+				running[name].ended = old.ended
+			}
+			loops.Go(func() { s.whilePaused(ctx, p) })
+		}
 		if current || idle {
 			continue
 		}
@@ -124,7 +138,7 @@ func (s *Supervisor) reconcile(ctx context.Context, pipelines []*control.Pipelin
 		running[name] = &served{p, stop, ended}
 		loops.Go(func() {
 			defer close(ended)
-			if old != nil {
+			if old != nil && old.ended != nil {
 				<-old.ended
 			}
 			s.serve(pipelineCtx, p, trial)
@@ -134,6 +148,19 @@ func (s *Supervisor) reconcile(ctx context.Context, pipelines []*control.Pipelin
 		if !wanted[name] {
 			if delete(running, name); old.stop != nil {
 				old.stop()
+			}
+		}
+	}
+}
+
+func (s *Supervisor) whilePaused(ctx context.Context, p *control.Pipeline) {
+	for _, role := range s.Roles {
+		if role.WhilePaused == nil || !role.serves(p) {
+			continue
+		}
+		for retry := newBackoff(); p.State().Paused() && p.State().Revision == p.Revision; {
+			if role.WhilePaused(ctx, p) == nil || !pause(ctx, retry.NextBackOff()) {
+				break // the loop reports the same trouble once it runs again
 			}
 		}
 	}
@@ -198,14 +225,13 @@ func (s *Supervisor) keep(ctx context.Context, p *control.Pipeline, role Role, t
 			continue // the loop is about to be stopped
 		}
 
-		reason, halts := control.HaltReason(err)
 		// A cluster that is starting can deny a stream for a moment.
 		if missing++; !errors.Is(err, jetstream.ErrStreamNotFound) {
 			missing = 0
-		} else if missing > 6 && !halts {
-			reason, halts = err.Error()+"; it was deleted, so delete the pipeline and create it again", true
+		} else if missing > 6 {
+			err = control.Lostf("%v: it was deleted", err)
 		}
-		if halts {
+		if reason, halts := p.Explain(ctx, role.Stage, err); halts {
 			log.Error().Msg("halting the pipeline: " + reason)
 			if err = p.Halt(ctx, role.Name, reason); err == nil {
 				continue

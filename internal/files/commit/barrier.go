@@ -63,3 +63,17 @@ func (g *Gatherer) takePane(start Millis) int {
 	g.PanesByLength[length] = counts
 	return pane
 }
+
+// recallPane counts a pane that a manifest names as used.
+func (g *Gatherer) recallPane(start, length Millis, pane int) {
+	if g.PanesByLength == nil && length == span(g.config.Window) {
+		g.Panes.take(int64(start/length), pane)
+		return
+	}
+	if g.PanesByLength == nil {
+		g.PanesByLength, g.Panes = map[Millis]paneCounts{span(g.config.Window): g.Panes}, nil
+	}
+	counts := g.PanesByLength[length]
+	counts.take(int64(start/length), pane)
+	g.PanesByLength[length] = counts
+}

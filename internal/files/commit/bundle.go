@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"time"
+
+	"github.com/millrace/millrace/internal/record"
 )
 
 const (
@@ -61,6 +63,8 @@ type Bundle struct {
 	V      int   `json:"v"`
 	Number int64 `json:"number"`
 	Source Range `json:"source"`
+	// Mark is that of the message at the end of Source, if the bundle has one there.
+	Mark record.Mark `json:"mark,omitzero"`
 	// Time is when the bundle was cut. Only a windowed pipeline needs it.
 	Time Millis `json:"time,omitempty"`
 	// CaughtUp says that the source held nothing beyond this bundle when it was

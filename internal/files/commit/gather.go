@@ -19,6 +19,8 @@ type Gatherer struct {
 	// claimed holds the winners' temp names. External writers choose their own
 	// names, so two might announce one object.
 	claimed map[string]struct{}
+	// recalled says that the state comes from manifests, and not from a checkpoint.
+	recalled bool
 }
 
 // attempts is what has arrived for a bundle that has not been taken yet.

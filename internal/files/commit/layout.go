@@ -16,6 +16,9 @@ const (
 	PlanDir       = Dir + "plans/"
 	DeadLetterDir = Dir + "dead-letters/"
 	TempDir       = Dir + "temp/"
+	StateDir      = Dir + "states/"
+	// UnclaimedDir keeps what a takeover found in no commit, and could not be sure to read again.
+	UnclaimedDir = Dir + "unclaimed/"
 
 	// Success is the name of the empty object that marks the finished target,
 	// and each finished destination that is named by time.
@@ -32,6 +35,11 @@ func PlanKey(pipelineID string, commit int64) string {
 
 // PlanPrefix is the folder of a pipeline's plans.
 func PlanPrefix(pipelineID string) string { return PlanDir + pipelineID + "/" }
+
+// StateKey is where a copy of a pipeline's state stands, from after an update. Keys sort as revisions do.
+func StateKey(pipelineID string, revision int) string {
+	return fmt.Sprintf("%s%s/%010d.state", StateDir, pipelineID, revision)
+}
 
 // SuccessKey is the marker of a destination; that of "" marks the whole target.
 func SuccessKey(destination string) string { return path.Join(destination, Success) }

@@ -34,6 +34,8 @@ type Header struct {
 	// Revision is that of the settings with which the files were written. It is
 	// left out until the pipeline is first revised.
 	Revision int `json:"revision,omitempty"`
+	// Takeover is in the commit with which this pipeline took the target over.
+	Takeover *Takeover `json:"takeover,omitempty"`
 	// Last marks the pipeline's last commit.
 	Last bool `json:"last,omitempty"`
 }
@@ -122,14 +124,19 @@ func (c *Coverage) Add(m *Manifest) []string {
 	var problems []string
 	report := func(format string, args ...any) { problems = append(problems, fmt.Sprintf(format, args...)) }
 
-	want := int64(0)
+	want, follows := int64(0), m.PipelineID
+	if t := m.Takeover; t != nil {
+		if follows = t.PipelineID; t.Seam != nil {
+			c.waiting -= t.Seam.Abandoned
+		}
+	}
 	if c.seen {
 		want = c.last.Commit + 1
-		if m.PipelineID != c.last.PipelineID {
+		if follows != c.last.PipelineID {
 			report("commit %d belongs to pipeline %s (%s), but commit %d to %s (%s)",
 				m.Commit, m.Pipeline, m.PipelineID, c.last.Commit, c.last.Pipeline, c.last.PipelineID)
 		}
-		if c.last.Last {
+		if c.last.Last && m.Takeover == nil {
 			report("commit %d follows commit %d, which is marked as the last", m.Commit, c.last.Commit)
 		}
 	}
@@ -148,6 +155,9 @@ func (c *Coverage) Add(m *Manifest) []string {
 		report("commit %d is the last, but leaves %d records in no file", m.Commit, m.Waiting)
 	}
 	problems = slices.Concat(problems, c.extend(m))
+	if m.Takeover != nil && m.Takeover.Seam != nil {
+		c.source = new(After(m.Takeover.Seam.Start - 1))
+	}
 	c.seen, c.last, c.waiting = true, m.Header, m.Waiting
 	return problems
 }
@@ -174,7 +184,7 @@ func (c *Coverage) extend(m *Manifest) []string {
 	return nil
 }
 
-// Source returns the range that the commits span, if they have a source.
+// Source returns the range that the commits span since the last seam, if they have a source.
 func (c *Coverage) Source() (Range, bool) {
 	if c.source == nil {
 		return Range{}, false

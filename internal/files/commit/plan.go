@@ -16,6 +16,8 @@ type Plan struct {
 	// Digest is that of the round.
 	Digest  string          `json:"digest"`
 	Commits []PlannedCommit `json:"commits"`
+	// Handover is missing in the plans of the first release, and of an external pipeline.
+	Handover *Handover `json:"handover,omitempty"`
 }
 
 // PlannedCommit is a manifest to be.
@@ -70,6 +72,27 @@ func (p *Plan) Names() []string {
 		}
 	}
 	return names
+}
+
+// Last returns the plan's last commit.
+func (p *Plan) Last() *PlannedCommit { return &p.Commits[len(p.Commits)-1] }
+
+// Temps returns the temp objects that the plan's commits use up.
+func (p *Plan) Temps() []string {
+	var temps []string
+	for _, c := range p.Commits {
+		for _, f := range c.Files {
+			for _, from := range f.From {
+				temps = append(temps, from.Temp)
+			}
+		}
+		for _, d := range c.DeadLetters {
+			if strings.HasPrefix(d.Temp, TempDir) {
+				temps = append(temps, d.Temp)
+			}
+		}
+	}
+	return temps
 }
 
 // Encode returns the plan's stored form.

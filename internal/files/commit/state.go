@@ -26,6 +26,8 @@ type state struct {
 	// Cut is the latest bundle taken, and CutSeq its place in the writers' log.
 	Cut    *Bundle `json:"cut,omitempty"`
 	CutSeq uint64  `json:"cut_seq,omitempty"`
+	// Mark is the latest that a cut has brought.
+	Mark record.Mark `json:"mark,omitzero"`
 	// Source and Counts are those of the next commit, so far.
 	Source *Range `json:"source,omitempty"`
 	Counts Counts `json:"ledger"`
@@ -49,6 +51,11 @@ type state struct {
 	Folders map[string]Millis `json:"folders"`
 	// Passed holds those that the watermark has passed, each with the source's last sequence at that moment.
 	Passed map[string]uint64 `json:"passed,omitempty"`
+
+	// Takeover is the latest, after which the old pipeline may still leave objects.
+	Takeover *Takeover `json:"takeover,omitempty"`
+	// DoubtFrom is that of a takeover's Doubt, and is not stored.
+	DoubtFrom uint64 `json:"-"`
 
 	Dead      []DeadLetters `json:"dead,omitempty"`
 	DeadSince Millis        `json:"dead_since,omitempty"`
@@ -111,6 +118,8 @@ type Status struct {
 	Through, CutSeq uint64
 	// Settled is the number of dead letters that those bundles replayed or discarded.
 	Settled uint64
+	// Mark is that of the message at Through, or of an earlier one.
+	Mark record.Mark
 	// Watermark is nil before the first event, and in an unwindowed write.
 	Watermark *Millis
 	// Uncommitted is the number of records that wait for a round.
@@ -123,7 +132,7 @@ type Status struct {
 
 // Status returns how far g has come.
 func (g *Gatherer) Status() Status {
-	s := Status{Totals: g.Totals, CutSeq: g.CutSeq, Uncommitted: g.Counts.Waiting, Ended: g.Ended}
+	s := Status{Totals: g.Totals, CutSeq: g.CutSeq, Mark: g.Mark, Uncommitted: g.Counts.Waiting, Ended: g.Ended}
 	s.Causes = maps.Clone(s.Causes)
 	if g.Cut != nil {
 		if s.Through, s.Settled = g.Cut.Source.Last, g.Cut.Settled; g.Cut.Closes {

@@ -54,6 +54,7 @@ func (g *Gatherer) advance(cut *Bundle, seq uint64) error {
 	} else if cut.CaughtUp && (g.Cut.CaughtUp || cut.Source.Empty()) {
 		g.Quiet += max(0, cut.Time-g.Now)
 	}
+	g.Mark = cmp.Or(cut.Mark, g.Mark)
 	g.Cut, g.CutSeq, g.Source.Last, g.Now = cut, seq, cut.Source.Last, max(g.Now, cut.Time)
 	return nil
 }
@@ -181,10 +182,15 @@ func (g *Gatherer) commitWindow(round *Round, start Millis) {
 	}, start, p)
 
 	for _, name := range slices.Sorted(maps.Keys(p.Destinations)) {
-		for _, period := range g.config.Destination.Periods(name, p.Destinations[name].Time.Time()) {
-			if g.Ended || len(g.Folders) < maxOpenFolders {
-				g.Folders[period.Folder] = (MillisOf(period.End) - 1).WindowStart(g.config.Window) + length
-			}
+		g.awaitFolders(name, p.Destinations[name].Time.Time())
+	}
+}
+
+// awaitFolders has the folders of a destination, in which a record has this time, wait for their markers.
+func (g *Gatherer) awaitFolders(destination string, t time.Time) {
+	for _, period := range g.config.Destination.Periods(destination, t) {
+		if g.Ended || len(g.Folders) < maxOpenFolders {
+			g.Folders[period.Folder] = (MillisOf(period.End) - 1).WindowStart(g.config.Window) + span(g.config.Window)
 		}
 	}
 }

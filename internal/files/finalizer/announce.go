@@ -29,8 +29,9 @@ func (t *term) relay(ctx context.Context, fence *streams.Fence, manifests []*com
 	if err != nil {
 		return err
 	}
-	if number < manifests[0].Commit {
-		return control.Haltf("NATS has lost writes: the event of commit %d is gone from %s; %s", number, t.p.Committed().Subject(), lostRemedy)
+	// A takeover's pipeline begins with a later commit than the first.
+	if begins := t.silent && number == 0 && begun == nil; number < manifests[0].Commit && !begins {
+		return control.Lostf("NATS has lost writes: the event of commit %d is gone from %s", number, t.p.Committed().Subject())
 	}
 	for _, m := range manifests {
 		if m.Commit < number {

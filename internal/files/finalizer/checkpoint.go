@@ -13,8 +13,6 @@ import (
 	"github.com/millrace/millrace/objstore"
 )
 
-const lostRemedy = "restore NATS, or create the pipeline again with a new target"
-
 // recover claims the log, loads the checkpoint, and checks that NATS and the
 // target tell the same history.
 func (t *term) recover(ctx context.Context) error {
@@ -24,6 +22,10 @@ func (t *term) recover(ctx context.Context) error {
 	if err := t.p.Confirm(ctx); err != nil {
 		return err
 	}
+	return t.load(ctx)
+}
+
+func (t *term) load(ctx context.Context) error {
 	t.gatherer = commit.NewGatherer(t.config)
 	err := t.log.Replay(ctx, func(e streams.Entry) (err error) {
 		if !e.Snapshot {
@@ -45,7 +47,10 @@ func (t *term) recover(ctx context.Context) error {
 	if err := t.checkNATS(ctx); err != nil {
 		return err
 	}
-	return t.checkLastManifest(ctx)
+	if err := t.checkLastManifest(ctx); err != nil {
+		return err
+	}
+	return NoteRevision(ctx, t.p, t.store)
 }
 
 // begun is the number of commits that may have left a trace in the target.
@@ -95,11 +100,13 @@ func (t *term) trim(ctx context.Context) error {
 func (t *term) checkOwner(ctx context.Context) error {
 	switch owner, err := target.ReadOwner(ctx, t.store); {
 	case errors.Is(err, objstore.ErrNotFound):
-		return control.Haltf("%s has no %s: the target was removed or replaced; restore it, or create the pipeline again", t.p.Spec.To, commit.OwnerKey)
+		return control.Haltf("%s has no %s: the target was removed or replaced; %s", t.p.Spec.To, commit.OwnerKey, t.p.LostTargetRemedy())
 	case err != nil:
 		return unreadable(t.p.Spec.To, err)
+	case owner.ID != t.p.ID && owner.Since > 0:
+		return t.checkTakenOver(ctx, owner)
 	case owner.ID != t.p.ID || owner.Clearing:
-		return control.Haltf("%s is no longer this pipeline's: %v", t.p.Spec.To, &target.OwnedError{Owner: owner})
+		return control.Haltf("%s is no longer this pipeline's: %v; %s", t.p.Spec.To, &target.OwnedError{Owner: owner}, t.p.Rescue())
 	}
 	return nil
 }
@@ -107,18 +114,18 @@ func (t *term) checkOwner(ctx context.Context) error {
 // checkNATS halts if NATS has gone back in time. Its new history would reuse
 // commit numbers and names for other records.
 func (t *term) checkNATS(ctx context.Context) error {
-	info, err := t.p.Results().Info(ctx)
+	info, err := t.lookBack(ctx)
 	if err != nil {
-		return fmt.Errorf("looking at the results: %w", err)
+		return err
 	}
 	if read := t.log.Position().Seq; info.State.LastSeq < read {
-		return control.Haltf("NATS has lost writes: the results end at sequence %d, but %d was read before; %s", info.State.LastSeq, read, lostRemedy)
+		return control.Lostf("NATS has lost writes: the results end at sequence %d, but %d was read before", info.State.LastSeq, read)
 	}
 	for _, key := range []string{commit.PlanKey(t.p.ID, t.begun()), commit.ManifestKey(t.begun())} {
 		if found, err := t.exists(ctx, key); err != nil {
 			return err
 		} else if found {
-			return control.Haltf("NATS has lost writes that the target has kept: %s exists, but the checkpoint knows of only %d commits; %s", key, t.begun(), lostRemedy)
+			return control.Lostf("NATS has lost writes that the target has kept: %s exists, but the checkpoint knows of only %d commits", key, t.begun())
 		}
 	}
 	return nil
@@ -129,14 +136,14 @@ func (t *term) checkLastManifest(ctx context.Context) error {
 	if t.commits == 0 {
 		return nil
 	}
-	_, err := t.readManifest(ctx, t.commits-1)
+	_, err := t.readManifest(ctx, t.p.ID, t.commits-1)
 	if errors.Is(err, objstore.ErrNotFound) {
 		return control.Haltf("%s is missing, though that commit was made; restore the target, then run millrace update", commit.ManifestKey(t.commits-1))
 	}
 	return err
 }
 
-func (t *term) readManifest(ctx context.Context, number int64) (*commit.Manifest, error) {
+func (t *term) readManifest(ctx context.Context, pipelineID string, number int64) (*commit.Manifest, error) {
 	key := commit.ManifestKey(number)
 	data, err := objstore.ReadAll(ctx, t.store, key)
 	if err != nil {
@@ -146,7 +153,7 @@ func (t *term) readManifest(ctx context.Context, number int64) (*commit.Manifest
 	if err != nil {
 		return nil, unreadable(key, err)
 	}
-	if m.PipelineID != t.p.ID || m.Commit != number {
+	if m.PipelineID != pipelineID || m.Commit != number {
 		return nil, control.Haltf("%s is the manifest of commit %d of pipeline %s (ID %s); restore the right one, then run millrace update", key, m.Commit, m.Pipeline, m.PipelineID)
 	}
 	return m, nil

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/objstore"
 )
 
 // plansKept is the number of plans that stay in the target.
@@ -58,6 +60,11 @@ func (t *term) trimPlans(ctx context.Context) error {
 // finish follows the last commit: it empties the temp folder, marks the target
 // and reports that the stage is done.
 func (t *term) finish(ctx context.Context) error {
+	if change := t.gatherer.Takeover; change != nil {
+		if _, err := t.dropVoid(ctx, change); err != nil {
+			return err
+		}
+	}
 	temps, err := t.keys(ctx, commit.TempDir)
 	if err != nil {
 		return fmt.Errorf("listing the temp folder: %w", err)
@@ -86,4 +93,40 @@ func (t *term) finish(ctx context.Context) error {
 	// An external pipeline may have ended below a bundle that was reported.
 	done.Done, done.Bundles = true, max(done.Bundles, t.mostBundles)
 	return t.report(ctx, done)
+}
+
+// dropVoid removes the objects of the bundles before a takeover that no commit names or
+// needs, and returns how many of them it has moved to commit.UnclaimedDir.
+func (t *term) dropVoid(ctx context.Context, change *commit.Takeover) (unclaimed int, err error) {
+	sizes := map[string]int64{}
+	var temps, void []string
+	for _, folder := range []string{commit.TempDir, commit.DeadLetterDir} {
+		for info, err := range t.store.List(ctx, folder) {
+			if err != nil {
+				return 0, fmt.Errorf("looking for what no commit names: %w", err)
+			}
+			if sizes[info.Key] = info.Size; folder == commit.TempDir {
+				temps = append(temps, info.Key)
+			} else if change.Voids(info.Key) {
+				void = append(void, info.Key)
+			}
+		}
+	}
+	void = append(void, t.gatherer.Garbage(temps)...)
+	kept := slices.DeleteFunc(slices.Clone(void), func(key string) bool { return !change.Salvages(key) })
+	err = each(ctx, len(kept), func(ctx context.Context, i int) error {
+		from := []objstore.Info{{Key: kept[i], Size: sizes[kept[i]]}}
+		err := t.store.Copy(ctx, []objstore.Copy{{To: commit.UnclaimedDir + path.Base(kept[i]), From: from}})
+		if errors.Is(err, objstore.ErrNotFound) {
+			return nil // the old pipeline has swept it
+		}
+		return err
+	})
+	if err == nil {
+		err = t.store.Delete(ctx, void)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("removing what no commit names: %w", err)
+	}
+	return len(kept), nil
 }

@@ -24,7 +24,7 @@ func (t *term) keepDeadLetters(ctx context.Context, files []commit.DeadLetters) 
 		case errors.Is(err, objstore.ErrNotFound):
 			err = t.store.Copy(ctx, []objstore.Copy{{To: d.Name, From: []objstore.Info{{Key: d.Temp, Size: d.Size}}}})
 		case err == nil && found.SHA256 != d.SHA256:
-			return control.Haltf("%s holds other dead letters than its bundle's winner announced: it is damaged, or NATS has lost writes; %s", d.Name, lostRemedy)
+			return control.Lostf("%s holds other dead letters than its bundle's winner announced: it is damaged, or NATS has lost writes", d.Name)
 		}
 		if err != nil {
 			return haltIfFinal(fmt.Errorf("keeping dead letters: %w", err))

@@ -7,6 +7,8 @@
 //
 //   - The log says that a round has begun before its plan is stored, and the
 //     plan is stored before the first rename.
+//   - A plan is created only if absent, and so claims its round's commit numbers
+//     against a finalizer on another NATS, and against a takeover.
 //   - Every write to the target has one possible content.
 //   - A winner's temp object goes only after the checkpoint that follows its
 //     manifest.
@@ -141,7 +143,9 @@ type term struct {
 	unsaved, saved int // bytes of FileResults since the checkpoint, and of the checkpoint
 	reported       control.Progress
 	reportedAt     time.Time
-	mostBundles    int64 // in any report
+	mostBundles    int64    // in any report
+	history        *history // until it is checked
+	silent         bool     // it is a takeover's, and reports only when that is done
 }
 
 // serve waits for the lease and works until it is lost, which is ErrFenced.
@@ -170,7 +174,7 @@ func (t *term) serve(ctx context.Context) error {
 	case lookErr != nil:
 		return fmt.Errorf("%s; then %w", err.Error(), lookErr) // unconfirmed, so not a halt
 	}
-	return err
+	return t.unlessTakenOver(looking, err)
 }
 
 func (t *term) work(ctx context.Context) (err error) {

@@ -35,8 +35,8 @@ func (t *term) gather(ctx context.Context) error {
 		if errors.Is(err, errGatherAgain) {
 			t.gatherer, t.read = commit.NewGatherer(t.config), 0
 		} else if gap, ok := errors.AsType[*streams.GapError](err); ok {
-			return control.Haltf("FileResults %d to %d are gone, but no checkpoint covers them: NATS has lost writes, or %s was purged; %s",
-				gap.First, gap.Last, gap.Stream, lostRemedy)
+			return control.Lostf("FileResults %d to %d are gone, but no checkpoint covers them: NATS has lost writes, or %s was purged",
+				gap.First, gap.Last, gap.Stream)
 		} else if err != nil {
 			return err
 		}
@@ -152,7 +152,7 @@ func (t *term) settle(ctx context.Context, end externalEnd) (ended bool, err err
 	for {
 		step, ok, err := t.gatherer.Next()
 		if err != nil {
-			return false, control.Haltf("%v: NATS has lost writes; %s", err, lostRemedy)
+			return false, control.Lostf("%v: NATS has lost writes", err)
 		}
 		if !ok && end.known && t.read >= end.read {
 			step.Round = t.gatherer.Freeze()

@@ -41,8 +41,11 @@ func (t *term) waiting(s commit.Status) string {
 
 // report stores the progress if it is new. Only the log's owner reports.
 func (t *term) report(ctx context.Context, p control.Progress) error {
-	if reflect.DeepEqual(p, t.reported) {
+	if t.silent {
 		return nil
+	}
+	if err := t.checkHistory(ctx); err != nil || reflect.DeepEqual(p, t.reported) || t.history.isAhead(p) {
+		return err
 	}
 	if err := t.checkFence(ctx); err != nil {
 		return err

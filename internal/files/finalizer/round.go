@@ -67,12 +67,17 @@ func (t *term) plan(ctx context.Context, round *commit.Round) (_ *commit.Plan, r
 	if err := t.checkPlan(ctx, round, plan); err != nil {
 		return nil, false, err
 	}
+	if err := t.addHandover(ctx, round, plan); err != nil {
+		return nil, false, err
+	}
 	if err := t.begin(ctx, round); err != nil {
 		return nil, false, err
 	}
 	err = t.store.Create(ctx, commit.PlanKey(t.p.ID, round.First), plan.Encode())
 	if resumed = errors.Is(err, objstore.ErrExists); resumed {
 		plan, err = t.readPlan(ctx, round)
+	} else if err == nil {
+		err = t.checkClaim(ctx, round.First)
 	}
 	if err == nil {
 		// Nothing moves unless the plan stood before any successor looked for it.
@@ -98,8 +103,11 @@ func (t *term) readPlan(ctx context.Context, round *commit.Round) (*commit.Plan,
 	if err != nil {
 		return nil, unreadable(key, err)
 	}
+	if last := plan.Last(); last.Takeover != nil {
+		return nil, t.takenOver(last.Pipeline, last.PipelineID)
+	}
 	if plan.Digest != round.Digest() {
-		return nil, control.Haltf("NATS has lost writes that the target has kept: %s names other temp objects than the results do; %s", key, lostRemedy)
+		return nil, control.Lostf("NATS has lost writes that the target has kept: %s names other temp objects than the results do", key)
 	}
 	return plan, nil
 }
@@ -163,7 +171,7 @@ func (t *term) storeManifests(ctx context.Context, manifests []*commit.Manifest)
 func (t *term) findManifests(ctx context.Context, plan *commit.Plan, manifests []*commit.Manifest) error {
 	return each(ctx, len(manifests), func(ctx context.Context, i int) error {
 		planned := &plan.Commits[i]
-		m, err := t.readManifest(ctx, planned.Commit)
+		m, err := t.readManifest(ctx, planned.PipelineID, planned.Commit)
 		if errors.Is(err, objstore.ErrNotFound) {
 			return nil
 		} else if err != nil {

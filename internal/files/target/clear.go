@@ -51,7 +51,7 @@ func Clear(ctx context.Context, store objstore.Store, joins *format.Format) erro
 	if err := table.Forget(ctx, store); err != nil {
 		return err
 	}
-	for _, folder := range []string{removalDir, commit.TempDir, commit.DeadLetterDir, probeDir, commit.PlanDir, commit.ManifestDir} {
+	for _, folder := range []string{removalDir, commit.TempDir, commit.DeadLetterDir, commit.UnclaimedDir, commit.StateDir, probeDir, commit.PlanDir, commit.ManifestDir} {
 		if err := store.Sweep(ctx, folder); err != nil {
 			return err
 		}
@@ -70,5 +70,5 @@ func beginClearing(ctx context.Context, store objstore.Store) error {
 		return err
 	}
 	// Without its fingerprints, no command takes the rest for its own finished work.
-	return putOwner(ctx, store, Owner{Pipeline: owner.Pipeline, ID: owner.ID, Clearing: true})
+	return PutOwner(ctx, store, Owner{Pipeline: owner.Pipeline, ID: owner.ID, Clearing: true})
 }

@@ -100,6 +100,9 @@ func deadLetterFiles(ctx context.Context, store objstore.Store) (map[string]*com
 		for _, entry := range m.DeadLetters {
 			files[entry.Name] = &entry
 		}
+		if m.Takeover != nil {
+			maps.DeleteFunc(files, func(name string, _ *commit.Entry) bool { return m.Takeover.Voids(name) })
+		}
 	}
 	return files, nil
 }

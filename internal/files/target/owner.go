@@ -24,6 +24,8 @@ type Owner struct {
 	Inputs string `json:"inputs,omitempty"`
 	// State is a copy of the pipeline's state from when it took the target. The first release wrote none.
 	State json.RawMessage `json:"state,omitempty"`
+	// Since is the first commit after the takeover that made it the owner, if one did.
+	Since int64 `json:"since,omitempty"`
 	// Clearing says that Clear has begun: the files are no longer whole, and only
 	// another Clear can go on.
 	Clearing bool `json:"clearing,omitempty"`
@@ -105,7 +107,8 @@ func checkOrphans(ctx context.Context, store objstore.Store, owner Owner) error 
 	return nil
 }
 
-func putOwner(ctx context.Context, store objstore.Store, owner Owner) error {
+// PutOwner replaces the owner file. It fences nobody: the plans decide who owns a target that has any.
+func PutOwner(ctx context.Context, store objstore.Store, owner Owner) error {
 	data := owner.encode()
 	return store.Put(ctx, commit.OwnerKey, bytes.NewReader(data), int64(len(data)))
 }

@@ -35,6 +35,12 @@ func readEach[T any](ctx context.Context, store objstore.Store, prefix string, r
 			yield(none, err)
 			return
 		}
+		readAll(ctx, store, keys, read)(yield)
+	}
+}
+
+func readAll[T any](ctx context.Context, store objstore.Store, keys []string, read func(context.Context, objstore.Store, string) (T, error)) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
 		for keys := range slices.Chunk(keys, manifestsAtOnce) {
 			values, errs := make([]T, len(keys)), make([]error, len(keys))
 			var reading sync.WaitGroup
@@ -55,6 +61,11 @@ func readEach[T any](ctx context.Context, store objstore.Store, prefix string, r
 // is damaged or newer gives an *objstore.Error around a *commit.FormatError.
 func Manifests(ctx context.Context, store objstore.Store) iter.Seq2[*commit.Manifest, error] {
 	return readEach(ctx, store, commit.ManifestDir, readManifest)
+}
+
+// ReadManifest returns the manifest of one commit.
+func ReadManifest(ctx context.Context, store objstore.Store, number int64) (*commit.Manifest, error) {
+	return readManifest(ctx, store, commit.ManifestKey(number))
 }
 
 func readManifest(ctx context.Context, store objstore.Store, key string) (*commit.Manifest, error) {

@@ -166,7 +166,12 @@ func (v *verifier) checkCommits(ctx context.Context) error {
 
 func (v *verifier) checkManifest(m *commit.Manifest) {
 	key := commit.ManifestKey(m.Commit)
-	if v.tally.sum.Commits == 0 && v.owner.ID != "" && m.PipelineID != v.owner.ID {
+	// An owner that took the target over is that of its takeover's commit, and else of the first.
+	of := m.PipelineID
+	if v.owner.Since == 0 && m.Takeover != nil {
+		of = m.Takeover.PipelineID
+	}
+	if first := v.owner.Since == 0 && v.tally.sum.Commits == 0; (first || m.Commit == v.owner.Since-1) && v.owner.ID != "" && of != v.owner.ID {
 		v.problem(Inconsistent, key, "it is of pipeline %s (%s), but the target's owner is %s (%s)", m.Pipeline, m.PipelineID, v.owner.Pipeline, v.owner.ID)
 	}
 	for _, detail := range v.tally.add(m) {
@@ -243,6 +248,9 @@ func (v *verifier) checkUnlisted() {
 	for _, name := range slices.Sorted(maps.Keys(v.found)) {
 		if _, listed := v.listed[name]; listed || v.unreadable {
 			continue
+		}
+		if slices.ContainsFunc(v.report.Takeovers, func(t Takeover) bool { return t.Voids(name) }) && strings.HasPrefix(name, commit.DeadLetterDir) {
+			continue // a replaced finalizer's, which every reader passes over
 		}
 		// Dead letters appear as soon as their bundle has a winner, ahead of any plan.
 		if planned := v.found[name] || strings.HasPrefix(name, commit.DeadLetterDir); planned && !ended {

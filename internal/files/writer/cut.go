@@ -51,10 +51,16 @@ func (r *run) cut(ctx context.Context) error {
 	fence := r.p.Cuts().Fence(r.p.Cuts().Subject())
 	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, gauge: r.p.Source.Gauge(), grewAt: time.Now()}
 	c.replays = replay.NewReader(r.p, control.Files)
+	progress, err := r.p.Progress(ctx, control.Files)
+	if err != nil {
+		return err
+	}
 	for {
 		previous, err := r.lastCut(ctx, fence)
 		if err != nil {
 			return err
+		} else if previous.Number+1 < progress.Bundles {
+			return control.Lostf("NATS has lost writes: %d bundles were written, but only %d are cut", progress.Bundles, previous.Number+1)
 		}
 		c.follow(previous, time.Now())
 		if err := r.cutOn(ctx, c, fence); !errors.Is(err, streams.ErrFenced) {
@@ -126,6 +132,12 @@ func (r *run) appendCut(ctx context.Context, fence *streams.Fence, bundle *commi
 	// whichever bundle is written first.
 	if bundle.Schema, err = r.schemaFor(ctx, *bundle); err != nil {
 		return err
+	}
+	if !bundle.Source.Empty() {
+		var err error
+		if bundle.Mark, err = r.p.Source.MarkAt(ctx, bundle.Source.Last); err != nil {
+			return err
+		}
 	}
 	if _, err := fence.Append(ctx, streams.Message{Data: bundle.Encode()}); err != nil {
 		return err

@@ -29,6 +29,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/share"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -43,7 +44,6 @@ const (
 )
 
 const (
-	queueName = "writers"
 	// drainTime is how long the bundles in hand may go on after a stop.
 	drainTime = 3 * time.Second
 	// cleanTime bounds a clean-up, which outlives the work that it follows.
@@ -107,7 +107,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.S
 
 // serve takes bundles off the queue and writes each in a goroutine of g.
 func (r *run) serve(ctx context.Context, g *errgroup.Group) error {
-	queue, err := r.p.Cuts().Queue(ctx, queueName)
+	queue, err := r.p.Cuts().Queue(ctx, layout.WritersQueue)
 	if err != nil {
 		return err
 	}
@@ -212,7 +212,9 @@ func (r *run) leave(ctx context.Context, cause error) bool {
 	if !finished && (!stopped || r.p.State().Phase != control.Open && r.wrote.Load()) {
 		_, finished, _ = r.standing(ctx) // if it cannot be told, cause is the error to report
 	}
-	if finished && r.wrote.Load() {
+	// A deleted pipeline's waiting windows are for the one that continues its target.
+	handsOver := r.p.State().Gone() && r.p.Spec.Windowed() && !r.p.Spec.Batch
+	if finished && r.wrote.Load() && !handsOver {
 		r.warn(ctx, "sweeping the temp folder", r.store.Sweep(ctx, commit.TempPrefix(r.p.Spec.Name, r.p.ID)))
 	}
 	if r.p.State().Gone() {

@@ -67,7 +67,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	}
 	room.Of(r.js).Lay(ctx)
 	fresh := State{
-		ID: strings.ToLower(rand.Text()[:12]), Spec: d.Spec, Revision: 1, Expands: true, Created: time.Now().UTC(),
+		ID: newID(), Spec: d.Spec, Revision: 1, Expands: true, Created: time.Now().UTC(),
 		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs, Named: d.Named,
 	}
 	if fresh.Columns == "" {
@@ -105,6 +105,8 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 		}
 	}
 }
+
+func newID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // FinishCreate completes the create of the pipeline with this name and ID, if
 // that was interrupted after Prepare, and otherwise returns nil.
@@ -163,7 +165,7 @@ func (r *Registry) ensureShared(ctx context.Context, replicas int) error {
 	}
 	for _, config := range []jetstream.StreamConfig{
 		{Name: layout.Registry, Subjects: []string{layout.SpecSubject("*"), "millrace.*.progress.>"}},
-		{Name: layout.Leases, Subjects: []string{"millrace.*.lease.>"}, MaxAge: streams.LeaseTTL, Storage: jetstream.MemoryStorage},
+		{Name: layout.Leases, Subjects: []string{"millrace.*.lease.>"}, MaxAge: streams.LeaseTTL, Storage: r.leaseStorage()},
 	} {
 		config.MaxMsgsPerSubject, config.Replicas = 1, replicas
 		info, err := streams.Bind(r.js, config.Name).Info(ctx)

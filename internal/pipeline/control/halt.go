@@ -17,6 +17,8 @@ type Halt struct {
 	Role     string    `json:"role,omitempty"`
 	Revision int       `json:"revision"`
 	Time     time.Time `json:"time"`
+
+	lost bool // NATS has lost writes, and Reason lacks the remedy
 }
 
 func (h *Halt) Error() string { return h.Reason }
@@ -25,6 +27,28 @@ func (h *Halt) Error() string { return h.Reason }
 // what happened and what to do about it.
 func Haltf(format string, args ...any) error {
 	return &Halt{Reason: fmt.Errorf(format, args...).Error()}
+}
+
+// Lostf is Haltf for writes that NATS has lost. Explain adds the remedy, which depends on the pipeline.
+func Lostf(format string, args ...any) error {
+	return &Halt{Reason: fmt.Errorf(format, args...).Error(), lost: true}
+}
+
+// lossOf says what NATS has lost, if that is what err is about.
+func lossOf(err error) (loss string, ok bool) {
+	if halt, ok := errors.AsType[*Halt](err); ok {
+		return halt.Reason, halt.lost
+	}
+	if _, ok := errors.AsType[*source.GapError](err); ok {
+		return "", false
+	}
+	if gap, ok := errors.AsType[*streams.GapError](err); ok { // in one of a stage's own streams
+		err = &streams.LostError{Stream: gap.Stream, Detail: fmt.Sprintf("sequences %d to %d are gone", gap.First, gap.Last)}
+	}
+	if lost, ok := errors.AsType[*streams.LostError](err); ok {
+		return lost.Error(), true
+	}
+	return "", false
 }
 
 // HaltReason says whether err is one that no retry can mend, and if so why.
@@ -38,11 +62,8 @@ func HaltReason(err error) (reason string, halts bool) {
 	if changed, ok := errors.AsType[*source.SettingsError](err); ok {
 		return changed.Error() + "; " + changed.Remedy(), true
 	}
-	if gap, ok := errors.AsType[*streams.GapError](err); ok { // in one of a stage's own streams
-		return HaltReason(&streams.LostError{Stream: gap.Stream, Detail: fmt.Sprintf("sequences %d to %d are gone", gap.First, gap.Last)})
-	}
-	if lost, ok := errors.AsType[*streams.LostError](err); ok {
-		return lost.Error() + "; restore NATS, or create the pipeline again with a new target", true
+	if loss, ok := lossOf(err); ok {
+		return loss, true
 	}
 	if damage, ok := errors.AsType[*streams.DamageError](err); ok {
 		return damage.Error(), true

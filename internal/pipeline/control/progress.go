@@ -26,6 +26,8 @@ type Progress struct {
 	// Through is the source sequence up to which every record is in a winner's
 	// temp object or in committed state. The stage never reads it again.
 	Through uint64 `json:"through"`
+	// Stamp is filled in by Report, for a source that is not the pipeline's own.
+	Stamp source.Stamp `json:"stamp,omitzero"`
 	// Done says that the pipeline has ended and the stage has nothing left to do.
 	Done bool `json:"done,omitempty"`
 
@@ -132,6 +134,7 @@ func (r *reports) Report(ctx context.Context, stage Stage, next Progress) error 
 			if next.Rejected = 0; next.Records <= stored.Records {
 				next.Rejected = max(0, stored.Rejected+next.DeadLetters+next.Dropped-stored.DeadLetters-stored.Dropped)
 			}
+			next.Stamp = r.source.Stamp(ctx, stored.Stamp, next.Through)
 			var data []byte
 			if data, err = next.encode(r.log.MaxData()); err == nil {
 				_, err = fence.Append(ctx, streams.Message{Data: data})
@@ -164,6 +167,19 @@ func (r *reports) Reached(ctx context.Context) (through uint64, done bool, err e
 		through, done = min(through, progress.Through), done && progress.Done
 	}
 	return through, done, nil
+}
+
+// Traces returns where each stage has been, and whether the registry was restored from a backup.
+func (r *reports) Traces(ctx context.Context) (traces []source.Trace, restored bool, err error) {
+	for _, stage := range r.stages {
+		progress, err := r.Progress(ctx, stage)
+		if err != nil {
+			return nil, false, err
+		}
+		traces = append(traces, source.Trace{Through: progress.Through, Stamp: progress.Stamp})
+	}
+	info, err := r.log.Info(ctx)
+	return traces, err == nil && source.Restored(info), err
 }
 
 // WatchProgress calls hint, until stop, when a stage may have reported.

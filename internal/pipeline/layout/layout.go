@@ -21,6 +21,9 @@ const (
 	Leases   = "MILLRACE_LEASES" // leases
 )
 
+// WritersQueue is the durable consumer of a pipeline's cuts.
+const WritersQueue = "writers"
+
 // SpecSubject holds the named pipeline's state.
 func SpecSubject(name string) string { return "millrace." + name + ".spec" }
 

@@ -49,8 +49,8 @@ func (s *Source) last(ctx context.Context) (uint64, *jetstream.StreamInfo, error
 	if err != nil {
 		return 0, nil, err
 	}
-	if !s.Created.IsZero() && !info.Created.Equal(s.Created) {
-		return 0, nil, &streams.LostError{Stream: s.Stream, Detail: "it was deleted and made again"}
+	if err := s.recognize(ctx, info); err != nil {
+		return 0, nil, err
 	}
 	if slices.Contains(info.Config.Subjects, s.layout.EndSubject()) {
 		// An interrupted end leaves several markers. The first is the end.

@@ -42,7 +42,10 @@ func (s *Source) Read(ctx context.Context, from, to uint64, groups ...int) *Read
 // Pass them before it makes anything that follows them durable.
 func (s *Source) ReadPastGaps(ctx context.Context, from, to uint64, groups ...int) *Reader {
 	bounds, to := s.boundsFor(from, to)
-	what := streams.Range{From: max(from, s.First), To: to, Subjects: s.filters(groups), Created: s.Created}
+	what := streams.Range{From: max(from, s.First), To: to, Subjects: s.filters(groups)}
+	if !s.Created.IsZero() {
+		what.Recognize = s.recognize
+	}
 	// Millrace trims its own streams by subject, so their first sequence says little.
 	what.Dense = s.spec.Stream == "" && len(what.Subjects) == 0
 	what.Gaps, what.Check = streams.ReportGaps, s.checkSettings

@@ -46,6 +46,8 @@ type Pipeline interface {
 	// Upstream returns the output retention of the pipeline that this one reads, if
 	// any, and the sequence up to which that has removed outputs.
 	Upstream() (retention time.Duration, expired uint64)
+	// Traces returns where each stage has been, and whether the pipeline itself was restored from a backup.
+	Traces(context.Context) (traces []Trace, restored bool, err error)
 }
 
 // Source is one pipeline's source. It is safe for concurrent use.
@@ -59,6 +61,7 @@ type Source struct {
 	pipeline   Pipeline
 	barrier    *uint64
 	unjudged   bool // its readers do not wait for the verdicts of --dedupe
+	identity   identity
 	trimmed    atomic.Uint64
 	manyInputs atomic.Bool // more than one has been published
 }

@@ -87,3 +87,8 @@ func (s *Spec) HasFingerprint(fingerprint string) bool {
 		return err == nil && older.Fingerprint() == fingerprint
 	})
 }
+
+// AsReleased returns the normalized spec s as the first release would have stored it.
+func (s Spec) AsReleased() (Spec, error) {
+	return s.minimal(adoption{}).normalized(adoption{declined: features}, nil)
+}

@@ -36,6 +36,7 @@ type world struct {
 	nats      *natstest.NATS
 	to, spool string
 	movedTo   string // where the target is, if not where its spec says
+	voids     bool   // a takeover may drop dead-letter files
 	registry  *control.Registry
 	ledger    *oracle.Ledger
 	witness   oracle.Witness
@@ -63,7 +64,7 @@ func (w *world) must(err error) {
 }
 
 func (w *world) look() {
-	if err := w.witness.Look(oracle.Dir(w.to)); err != nil {
+	if err := w.witness.Look(witnessed{oracle.Dir(w.to), w.voids}); err != nil {
 		w.t.Errorf("looking at the target: %v", err)
 	}
 }

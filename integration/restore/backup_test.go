@@ -1,0 +1,198 @@
+//go:build integration
+
+package restore
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace/millrace/internal/testkit/proctest"
+	"github.com/millrace/millrace/internal/testkit/releasetest"
+)
+
+func TestARestoredAccountGoesOn(t *testing.T) {
+	for subject, source := range map[string]string{"orders": onOrders, "millrace.p.in": files} {
+		t.Run(subject, func(t *testing.T) {
+			r := newRig(t)
+			r.run("create p" + source + counts)
+			r.serve()
+			r.workOff(subject, 1, 25)
+			r.backUp("first")
+			r.restore("first")
+			r.serve()
+			r.workOff(subject, 26, 33)
+			r.backUp("second")
+			r.restore("second")
+			r.send(subject, 34, 50)
+			r.serve()
+			r.finish(span(1, 50))
+			r.wantCounted(span(1, 50))
+		})
+	}
+}
+
+func TestWhatTheReleaseMadeIsBackedUpAfterAnUpgrade(t *testing.T) {
+	r := newRig(t)
+	today := r.program
+	r.program = releasetest.Millrace(t)
+	r.run("create p" + onOrders + counts)
+	r.serve()
+	r.workOff("orders", 1, 25)
+	r.stop()
+
+	r.program = today
+	writer := r.start("writer")
+	proctest.Eventually(t, "leases on the disk", func() bool {
+		leases, err := r.js.Stream(t.Context(), "MILLRACE_LEASES")
+		return err == nil && leases.CachedInfo().Config.Storage == jetstream.FileStorage
+	})
+	writer.Stop()
+	r.backUp("backup")
+	r.restore("backup")
+	r.serve()
+	r.send("orders", 26, 40)
+	r.finish(span(1, 40))
+	r.wantCounted(span(1, 40))
+}
+
+func TestARemadeSourceIsNotARestoredOne(t *testing.T) {
+	for name, state := range map[string]string{"files": "", "state": counts} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.run("create p" + onOrders + state)
+			r.serve()
+			r.workOff("orders", 1, 25)
+			r.run("pause p")
+			r.backUp("backup")
+			r.must(os.Rename(filepath.Join(r.Dir, "backup/ORDERS"), filepath.Join(r.Dir, "ORDERS")))
+			r.restore("backup")
+			r.makeOrders()
+			r.send("orders", 101, 140)
+			r.run("resume p")
+			r.serve()
+			halt := r.halt("deleted and made again")
+
+			// The first way on is the stream's own backup.
+			r.must(r.js.DeleteStream(t.Context(), "ORDERS"))
+			r.tool("backup", "restore", "stream", "ORDERS")
+			r.follow(halt, "update")
+			r.workOff("orders", 26, 30)
+			r.run("pause p")
+			r.stop()
+
+			r.must(r.js.DeleteStream(t.Context(), "ORDERS"))
+			r.makeOrders()
+			r.send("orders", 101, 140)
+			r.run("resume p")
+			r.serve()
+			if halt = r.halt("deleted and made again"); state != "" {
+				r.want("the saved state", idsIn(r.follow(halt, "state")), span(1, 30))
+			}
+			r.follow(halt, "create")
+			if r.finish(span(1, 30, 101, 140), "with a seam"); state != "" {
+				r.wantCounted(span(101, 140))
+			}
+		})
+	}
+}
+
+func TestABackupThatIsOlderThanTheBucket(t *testing.T) {
+	for subject, source := range map[string]string{"orders": onOrders, "millrace.p.in": files} {
+		t.Run(subject, func(t *testing.T) {
+			r := newRig(t)
+			r.run("create p" + source + counts)
+			r.serve()
+			r.workOff(subject, 1, 25)
+			r.backUp("backup")
+			r.run("update p --prefix later")
+			r.workOff(subject, 26, 45)
+			r.workOff(subject, 46, 48) // after the last commit, and so only in a temp object
+			r.restore("backup")
+			r.send(subject, 101, 160) // these take the lost ones' sequences
+			r.serve()
+			r.follow(r.halt("NATS has lost"), "create", "with a seam: it goes on from sequence 26", "unclaimed")
+			r.finish(span(1, 45, 101, 160), "with a seam")
+			r.want("what was kept aside", r.ids("out/_millrace/unclaimed"), span(46, 48))
+			r.wantCounted(span(1, 25, 101, 160))
+			r.run("spec p", "prefix: later")
+		})
+	}
+}
+
+// A stream that is backed up before the others lacks events that they have passed, and one
+// that is backed up after them has been trimmed beyond what they know.
+func TestStreamsThatAreNotOfOneMoment(t *testing.T) {
+	for _, c := range []struct{ subject, into, from, stream string }{
+		{"orders", "late", "early", "_CUTS"}, {"orders", "late", "early", "_RESULTS"}, {"orders", "late", "early", "_META"},
+		{"orders", "late", "early", "ORDERS"}, {"orders", "early", "late", "_CUTS"}, {"orders", "early", "late", "MILLRACE"},
+		{"millrace.p.in", "late", "early", "_CUTS"}, {"millrace.p.in", "late", "early", "_IN"},
+	} {
+		t.Run(strings.Join([]string{c.subject, c.stream, c.from}, " "), func(t *testing.T) {
+			r := newRig(t)
+			r.run("create p" + map[string]string{"orders": onOrders, "millrace.p.in": files}[c.subject])
+			r.serve()
+			r.workOff(c.subject, 1, 22)
+			r.backUp("early")
+			last := 26 // with no commit since, so that the bucket is not ahead
+			if r.workOff(c.subject, 23, last); c.stream == "_META" {
+				last = 36
+				r.workOff(c.subject, 27, last)
+			}
+			r.stop()
+			r.backUp("late")
+			r.mix(c.into, c.from, c.stream)
+			if c.into == "early" {
+				r.mix(c.into, c.from, "ORDERS")
+			}
+			r.restore(c.into)
+			r.send(c.subject, 101, 120)
+			r.serve()
+			r.follow(r.halt("NATS has lost"), "create")
+			r.finish(span(1, last, 101, 120))
+		})
+	}
+}
+
+func TestADeletedStreamOfThePipelineIsMadeAgain(t *testing.T) {
+	r := newRig(t)
+	r.run("create p" + onOrders + counts)
+	r.serve()
+	r.workOff("orders", 1, 25)
+	r.stop()
+	for name := range r.js.StreamNames(t.Context()).Name() {
+		if strings.HasSuffix(name, "_RESULTS") {
+			r.must(r.js.DeleteStream(t.Context(), name))
+		}
+	}
+	r.send("orders", 26, 40)
+	r.serve()
+	r.follow(r.halt("it was deleted"), "create")
+	r.finish(span(1, 40))
+	r.wantCounted(span(1, 40))
+}
+
+func TestALostTarget(t *testing.T) {
+	r := newRig(t)
+	r.run("create p" + files)
+	r.serve()
+	r.workOff("millrace.p.in", 1, 25)
+	r.stop()
+	r.must(os.Rename(filepath.Join(r.Dir, "out"), filepath.Join(r.Dir, "away")))
+	r.send("millrace.p.in", 26, 27)
+	refusal := r.fail(2, "run --follow --name p"+files, "has lost its target")
+	r.follow(refusal, "run")
+	r.want("the rescue", r.ids("out-rescued"), span(26, 27))
+
+	finalizer := r.start("finalizer")
+	halt := r.halt("has no _millrace/owner")
+	finalizer.Stop()
+	r.must(errors.Join(os.RemoveAll(filepath.Join(r.Dir, "out")), os.Rename(filepath.Join(r.Dir, "away"), filepath.Join(r.Dir, "out"))))
+	r.follow(halt, "update")
+	r.serve()
+	r.finish(span(1, 27))
+}
