@@ -88,6 +88,33 @@ func TestAnUpdateThatNoCommitFollowedSurvives(t *testing.T) {
 	r.finish(span(1, 20))
 }
 
+func TestDedupeAndOutputsGoOnWithFreshState(t *testing.T) {
+	t.Run("dedupe", func(t *testing.T) {
+		r := newRig(t)
+		r.run("create p --dedupe id" + onOrders)
+		r.serve()
+		r.workOff("orders", 1, 25)
+		r.run("delete p")
+		r.fail(2, "create p --continue --to out", "--fresh-state")
+		r.run("create p --continue --to out --fresh-state")
+		r.send("orders", 26, 30)
+		r.send("orders", 26, 27)
+		r.finish(span(1, 30))
+	})
+	t.Run("outputs", func(t *testing.T) {
+		r := newRig(t)
+		r.run("create p --stream ORDERS --to out --window 1h --write outputs --emit changes" + counts)
+		r.serve()
+		r.workOff("orders", 1, 5)
+		r.run("pause p")
+		r.run("delete p")
+		r.fail(2, "create p --continue --to out --fresh-state", "--start")
+		r.run("create p --continue --to out --fresh-state --start 6", "with a seam", "from sequence 6.")
+		r.send("orders", 6, 9)
+		r.finish(span(1, 9))
+	})
+}
+
 func TestAnotherStreamNeedsAStart(t *testing.T) {
 	r := newRig(t)
 	r.run("create p" + onOrders)

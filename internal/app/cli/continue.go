@@ -18,7 +18,7 @@ type continueFlags struct{ on, freshState, yes bool }
 func addContinueFlags(cmd *cobra.Command) *continueFlags {
 	c := &continueFlags{}
 	cmd.Flags().BoolVar(&c.on, "continue", false, "take over --to from a pipeline that is gone, or that has halted because NATS lost writes")
-	cmd.Flags().BoolVar(&c.freshState, "fresh-state", false, "with --continue, let the keyed stage begin with no state")
+	cmd.Flags().BoolVar(&c.freshState, "fresh-state", false, "with --continue, let the keyed stage and --dedupe begin with no state")
 	cmd.Flags().BoolVar(&c.yes, "yes", false, "with --continue, confirm what cannot be checked without being asked")
 	return c
 }
@@ -56,8 +56,11 @@ func printContinued(w io.Writer, done run.Continued) {
 		fmt.Fprintf(w, "Kept %s that no commit names in %s/%s, since the source may no longer have all of their records.\n",
 			counted(int64(done.Unclaimed), "object"), p.Spec.To, commit.UnclaimedDir)
 	}
-	if p.Spec.HasKeyed() && !done.InPlace {
-		fmt.Fprintf(w, "Its keyed state begins empty, at sequence %d.\n", next)
+	if p.Spec.WritesOutputs() {
+		next = p.Source.First
+	}
+	if p.Spec.HasState() && !done.InPlace {
+		fmt.Fprintf(w, "Its state begins empty, at sequence %d.\n", next)
 	}
 	source := fmt.Sprintf("It reads stream %s from sequence %d.", p.Source.Stream, next)
 	if p.Spec.OwnsSource() {

@@ -26,7 +26,7 @@ type Continuation struct {
 	Edit func(*spec.Spec) error
 	// Start is a --start, which is needed where the target cannot say where to go on.
 	Start string
-	// FreshState lets a keyed stage begin with no state.
+	// FreshState lets a keyed stage, and --dedupe, begin with no state.
 	FreshState bool
 	// Confirm, if set, is asked about what cannot be checked.
 	Confirm func(doubt string) bool
@@ -74,13 +74,16 @@ func (c *Continuation) run(ctx context.Context) (done Continued, err error) {
 	if err != nil {
 		return done, err
 	}
-	done.InPlace = halted != nil && !(c.FreshState && halted.Spec.HasKeyed())
+	done.InPlace = halted != nil && halted.CanRejoin() && (!c.FreshState || !halted.Spec.HasKeyed())
 	next, err := c.readState(ctx, halted)
 	if err != nil {
 		return done, err
 	}
-	if next.Spec.HasKeyed() && !done.InPlace && !c.FreshState {
-		return done, spec.Errorf("its pipeline had keyed state, which is not in the target; restore NATS to keep that, or give --fresh-state to go on with none")
+	if next.Spec.HasState() && !done.InPlace && !c.FreshState {
+		return done, spec.Errorf("its pipeline had state, which is not in the target; restore NATS to keep that, or give --fresh-state to go on with none")
+	}
+	if next.Spec.WritesOutputs() && !next.Spec.OwnsSource() && c.Start == "" {
+		return done, spec.Errorf("its files hold outputs, and do not say how far the source was read; say where to go on with --start: all, new, a sequence or a time")
 	}
 	if err := c.check(ctx, next.Spec); err != nil {
 		return done, err

@@ -14,6 +14,13 @@ import (
 // decide says where in its source a pipeline goes on from the target's standing. It
 // goes on exactly where it can, and otherwise only from a place that it is told.
 func (c *Continuation) decide(ctx context.Context, p *control.Pipeline, inPlace bool, at finalizer.Standing) (course finalizer.Course, err error) {
+	if p.Spec.WritesOutputs() { // the files read a new stream of outputs, from its start
+		c.origin.Stream, c.origin.First = p.Source.Stream, max(c.origin.First, 1)
+		if at.Missing != "" && !c.confirm(describeDoubt(at)) {
+			err = fmt.Errorf("%s; put it back, or give --yes to go on without them", describeDoubt(at))
+		}
+		return finalizer.Course{Start: 1, Origin: c.origin}, err
+	}
 	var found source.Finding
 	// A target of the first release has no origin, and a fingerprint that vouches for the stream's name.
 	if c.kept.Source.Stream == p.Source.Stream || c.kept.ID == "" && p.Spec.Stream != "" {

@@ -88,7 +88,7 @@ type takeover struct {
 // gives the pipeline's logs the position after it. The pipeline must be halted, or
 // not yet open. Whatever interrupts it, the next takeover goes on from there.
 func TakeOver(ctx context.Context, s Succession) (*Succeeded, error) {
-	p := s.Pipeline
+	p := s.Pipeline.For(control.Files)
 	config, err := configOf(p)
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func TakeOver(ctx context.Context, s Succession) (*Succeeded, error) {
 	if _, err := t.log.Claim(ctx, t.process); err != nil {
 		return nil, fmt.Errorf("claiming the checkpoint log: %w", err)
 	}
-	if err := p.ConfirmStopped(ctx); err != nil {
+	if err := s.Pipeline.ConfirmStopped(ctx); err != nil {
 		return nil, err
 	}
 	if s.InPlace {
@@ -213,7 +213,7 @@ func (t *takeover) claim(ctx context.Context, head *target.Head) (*commit.Plan, 
 	if err := t.checkPlan(ctx, round, plan); err != nil {
 		return nil, err
 	}
-	state, err := t.p.CopyAfter(ctx, t.position(course))
+	state, err := t.Pipeline.CopyAfter(ctx, t.position(course))
 	if err != nil {
 		return nil, err
 	}

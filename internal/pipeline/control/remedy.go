@@ -48,7 +48,9 @@ func (p *Pipeline) LossRemedy(ctx context.Context, stage Stage) string {
 		return fmt.Sprintf("%s (`millrace state %s` prints what is left of its state)", restore, name)
 	case !p.Spec.HasFiles():
 		return restore + ", or create a pipeline with these settings under another name, which builds its state from what the source holds"
-	case p.Spec.HasKeyed() && (sourceGone || stage == Keyed):
+	case !p.Spec.HasKeyed() && !p.CanRejoin():
+		return fmt.Sprintf("%s, or go on with no memory of earlier duplicates by `%s --fresh-state`", restore, command)
+	case p.Spec.HasKeyed() && (sourceGone || stage == Keyed || !p.CanRejoin()):
 		return fmt.Sprintf("%s, or save what `millrace state %s` prints and go on with the files and an empty state by `%s --fresh-state`", restore, name, command)
 	case sourceGone:
 		return fmt.Sprintf("%s, or go on with the messages of a new stream of that name by `%s`", restore, command)

@@ -52,7 +52,7 @@ func (r *Registry) Continue(ctx context.Context, kept State, origin source.Origi
 	room.Of(r.js).Lay(ctx)
 	fresh := kept
 	fresh.ID, fresh.Created, fresh.Phase = newID(), time.Now().UTC(), Creating
-	fresh.Last, fresh.Expired, fresh.Replays = 0, 0, Replays{}
+	fresh.Last, fresh.Expired, fresh.Replays, fresh.Outputs = 0, 0, Replays{}, Outputs{}
 	fresh.Source = source.Origin{Stream: origin.Stream, Created: origin.Created, First: 1}
 	if fresh.liftBarrier(); fresh.Spec.OwnsSource() {
 		fresh.Source.Stream = r.handle(fresh).In().Name()
@@ -88,6 +88,9 @@ func (r *Registry) Continue(ctx context.Context, kept State, origin source.Origi
 		}
 	}
 }
+
+// CanRejoin reports whether the files stage's position stands apart from the pipeline's state.
+func (p *Pipeline) CanRejoin() bool { return !p.Spec.WritesOutputs() && p.Spec.Dedupe == "" }
 
 // Rejoin has a halted pipeline take over its own target, which is ahead of what NATS
 // holds. The pipeline keeps its ID, and so its own stream and its keyed state.

@@ -118,6 +118,9 @@ func (s *Spec) HasFiles() bool { return s.To != "" }
 // HasKeyed reports whether the pipeline has a keyed stage.
 func (s *Spec) HasKeyed() bool { return s.Aggregate != "" || s.Handler != "" }
 
+// HasState reports whether the pipeline remembers something of its records that is in no target.
+func (s *Spec) HasState() bool { return s.HasKeyed() || s.Dedupe != "" }
+
 // Windowed reports whether the files stage commits window by window.
 func (s *Spec) Windowed() bool { return s.Window > 0 }
 
