@@ -127,6 +127,7 @@ func TestABackupThatIsOlderThanTheBucket(t *testing.T) {
 // A stream that is backed up before the others lacks events that they have passed, and one
 // that is backed up after them has been trimmed beyond what they know.
 func TestStreamsThatAreNotOfOneMoment(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ subject, into, from, stream string }{
 		{"orders", "late", "early", "_CUTS"}, {"orders", "late", "early", "_RESULTS"}, {"orders", "late", "early", "_META"},
 		{"orders", "late", "early", "ORDERS"}, {"orders", "early", "late", "_CUTS"}, {"orders", "early", "late", "MILLRACE"},

@@ -63,7 +63,7 @@ type Bundle struct {
 	V      int   `json:"v"`
 	Number int64 `json:"number"`
 	Source Range `json:"source"`
-	// Mark is that of the message at the end of Source, if the bundle has one there.
+	// Mark is that of the message at the end of Source, unless that was gone.
 	Mark record.Mark `json:"mark,omitzero"`
 	// Time is when the bundle was cut. Only a windowed pipeline needs it.
 	Time Millis `json:"time,omitempty"`
@@ -93,7 +93,7 @@ type Bundle struct {
 
 // Next returns the empty bundle that would follow b.
 func (b Bundle) Next(revision, barriers int) Bundle {
-	return Bundle{Number: b.Number + 1, Source: After(b.Source.Last), Revision: revision, Schema: b.Schema, Barriers: barriers, Settled: b.Settled}
+	return Bundle{Number: b.Number + 1, Source: After(b.Source.Last), Mark: b.Mark, Revision: revision, Schema: b.Schema, Barriers: barriers, Settled: b.Settled}
 }
 
 // version is the least that holds the cut, and so any FileResult or checkpoint that has it.

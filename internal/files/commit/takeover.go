@@ -218,7 +218,7 @@ func (g *Gatherer) TakeOver(t Takeover) (*Round, error) {
 		clear(g.Passed) // its sequences are those of the source before
 	}
 	g.Cut = new(g.Cut.Next(g.config.Revision, g.Cut.Barriers))
-	g.Cut.Number, g.Cut.Source, g.Cut.Time = t.NextBundle-1, After(through), g.Now
+	g.Cut.Number, g.Cut.Source, g.Cut.Mark, g.Cut.Time = t.NextBundle-1, After(through), g.Mark, g.Now
 	g.Source, g.Totals.Bundles, g.DoubtFrom, g.recalled = new(g.Cut.Source), t.NextBundle, 0, false
 	g.Takeover = &t
 	clear(g.Arrived)

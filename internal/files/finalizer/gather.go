@@ -150,6 +150,9 @@ func (t *term) take(ctx context.Context, d delivery, end externalEnd) (ended boo
 // settle takes every bundle that has its turn and a winner, and commits what is due.
 func (t *term) settle(ctx context.Context, end externalEnd) (ended bool, err error) {
 	for {
+		if err := t.checkMark(ctx); err != nil {
+			return false, err
+		}
 		step, ok, err := t.gatherer.Next()
 		if err != nil {
 			return false, control.Lostf("%v: NATS has lost writes", err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/record"
 )
 
 // history is what NATS said of the past when a term began. A backup takes one
@@ -16,6 +17,7 @@ type history struct {
 	through uint64 // the source sequence that was reported
 	written uint64 // the cut up to which the writers were done
 	results uint64 // the last FileResult, which must account for both
+	checked record.Mark
 }
 
 // isAhead reports whether a report would be behind an unchecked one, and so only trim the source by that.
@@ -39,6 +41,19 @@ func (t *term) lookBack(ctx context.Context) (*jetstream.StreamInfo, error) {
 	return info, nil
 }
 
+// checkMark halts if the source has lost the last message that was taken. Every bundle
+// of the past is checked, since the mark of one that was cut after a restore would fit.
+func (t *term) checkMark(ctx context.Context) error {
+	if t.history == nil || t.gatherer.Mark == t.history.checked || t.gatherer.Ended {
+		return nil
+	}
+	if err := t.p.Source.CheckMark(ctx, t.gatherer.Mark); err != nil {
+		return err
+	}
+	t.history.checked = t.gatherer.Mark
+	return nil
+}
+
 // checkHistory halts if the streams are not of one moment. It comes before a
 // report, which would trim new messages that have taken lost ones' sequences.
 func (t *term) checkHistory(ctx context.Context) error {
@@ -46,7 +61,7 @@ func (t *term) checkHistory(ctx context.Context) error {
 	if h == nil || s.Ended {
 		return nil
 	}
-	if err := t.p.Source.CheckMark(ctx, s.Mark); err != nil || t.read < h.results {
+	if err := t.checkMark(ctx); err != nil || t.read < h.results {
 		return err
 	}
 	cuts, err := t.p.Cuts().Info(ctx)

@@ -55,8 +55,12 @@ func (r *run) cut(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for {
+	for first := true; ; first = false {
 		previous, err := r.lastCut(ctx, fence)
+		if err == nil && first {
+			// After a restore, new messages may have taken the sequences that are cut.
+			err = r.p.Source.CheckMark(ctx, previous.Mark)
+		}
 		if err != nil {
 			return err
 		} else if previous.Number+1 < progress.Bundles {
