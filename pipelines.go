@@ -43,7 +43,7 @@ func Create(ctx context.Context, js jetstream.JetStream, specText string) error 
 		return err
 	}
 	defer registry.Close()
-	_, err = run.Create(service.WithSlog(ctx, slog.Default()), registry, s, t, "")
+	_, err = run.Create(service.WithSlog(ctx, slog.Default()), registry, s, t)
 	if other, ok := errors.AsType[*control.ExistsError](err); ok {
 		return fmt.Errorf("%w: %s: %s", ErrExists, other.Name, other.Differences[0])
 	}

@@ -4,6 +4,7 @@ package restore
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -113,6 +114,26 @@ func TestDedupeAndOutputsGoOnWithFreshState(t *testing.T) {
 		r.send("orders", 6, 9)
 		r.finish(span(1, 9))
 	})
+}
+
+func TestATableGoesOnWithItsReplays(t *testing.T) {
+	r := newRig(t)
+	r.run("create p --table iceberg --columns id:int,t:timestamp" + onOrders)
+	r.serve()
+	r.workOff("orders", 1, 25)
+	mend := func(id int) string {
+		return fmt.Sprintf(`dead-letters p | grep 'id\\":%d,' | sed s/\\\\\"never/\\\\\"2020-01-01T00:00:00Z/ | %s replay p -`, id, r.program)
+	}
+	r.run(mend(7), "Replayed 1")
+	r.run("pause p")
+	r.run("delete p")
+	r.run("create p --continue --to out")
+	r.run(mend(7), "already")
+	r.run(mend(14), "Replayed 1")
+	r.send("orders", 26, 27)
+	r.run("end p")
+	r.run("wait p --timeout 80s")
+	r.run("verify out", "OK: 26 records")
 }
 
 func TestAnotherStreamNeedsAStart(t *testing.T) {

@@ -38,7 +38,7 @@ func (a *app) takeOver(ctx context.Context, given *specFlags, flags *continueFla
 	}
 	defer conn.Close()
 	c := run.Continuation{
-		Name: given.spec.Name, Target: t, Registry: conn.Registry, Start: given.spec.Start, FreshState: flags.freshState,
+		Name: given.spec.Name, Target: t, Catalogs: a.host.Targets.Catalogs, Registry: conn.Registry, Start: given.spec.Start, FreshState: flags.freshState,
 		Edit:    func(s *spec.Spec) error { return s.Apply(given.flags) },
 		Confirm: func(doubt string) bool { return flags.yes || a.ask(ctx, doubt) },
 	}

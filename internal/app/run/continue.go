@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/finalizer"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/source"
@@ -21,6 +22,7 @@ type Continuation struct {
 	// Name is the pipeline's. Without one it has the old pipeline's.
 	Name     string
 	Target   *target.Target
+	Catalogs table.Access
 	Registry *control.Registry
 	// Edit applies the settings that were given. The target has the others.
 	Edit func(*spec.Spec) error
@@ -90,7 +92,7 @@ func (c *Continuation) run(ctx context.Context) (done Continued, err error) {
 	}
 	succeed := func(p *control.Pipeline) (at control.Position, err error) {
 		done.Succeeded, err = finalizer.TakeOver(ctx, finalizer.Succession{
-			Pipeline: p, Store: c.Target, From: c.head.ID, First: cmp.Or(c.kept.Source.First, c.origin.First, 1), InPlace: done.InPlace,
+			Pipeline: p, Store: c.Target, Catalogs: c.Catalogs, From: c.head.ID, First: cmp.Or(c.kept.Source.First, c.origin.First, 1), InPlace: done.InPlace,
 			Decide: func(ctx context.Context, at finalizer.Standing) (finalizer.Course, error) {
 				return c.decide(ctx, p, done.InPlace, at)
 			},

@@ -98,7 +98,7 @@ func TestExternalWriters(t *testing.T) {
 func TestResultOfANewerWriterHalts(t *testing.T) {
 	r := newServer(t).rig(t, spec.Spec{})
 	r.publish([]byte(`{"v":3}`))
-	r.wantHalt("FileResult has version 2")
+	r.wantHalt("FileResult has version 3")
 }
 
 func TestJoins(t *testing.T) { joins(t, newServer(t)) }

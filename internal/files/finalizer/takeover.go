@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/share"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/source"
@@ -55,6 +56,7 @@ type Course struct {
 type Succession struct {
 	Pipeline *control.Pipeline
 	Store    objstore.Store
+	Catalogs table.Access
 	// From is the ID of the pipeline whose state it was given.
 	From string
 	// First is the source sequence at which the target's history began.
@@ -95,7 +97,7 @@ func TakeOver(ctx context.Context, s Succession) (*Succeeded, error) {
 	}
 	t := &takeover{Succession: s, announced: math.MaxInt64}
 	t.term = &term{Service: New(nil, "takeover"), p: p, store: share.Watched(s.Store), config: config, silent: true}
-	t.log = p.Meta().Log(p.Meta().Subject(checkpointSubject))
+	t.Catalogs, t.log = s.Catalogs, p.Meta().Log(p.Meta().Subject(checkpointSubject))
 	if _, err := t.log.Claim(ctx, t.process); err != nil {
 		return nil, fmt.Errorf("claiming the checkpoint log: %w", err)
 	}
