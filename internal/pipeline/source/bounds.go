@@ -163,6 +163,9 @@ func (r *Reader) Next(ctx context.Context) (batch streams.Batch, err error) {
 	} else if batch, err = r.next(ctx); err == nil && r.bounds.stop != (spec.Bound{}) {
 		batch, err = r.upToStop(ctx, batch)
 	}
+	if err == nil && r.verdicts != nil { // only now, since there are none beyond --stop
+		err = r.verdicts.mark(ctx, batch.Messages)
+	}
 	if r.bounds.barred && errors.Is(err, io.EOF) {
 		<-ctx.Done()
 		err = ctx.Err()

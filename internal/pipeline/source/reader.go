@@ -98,10 +98,7 @@ func (r *Reader) next(ctx context.Context) (batch streams.Batch, err error) {
 	if i := slices.IndexFunc(batch.Gaps, func(g streams.Gap) bool { return !g.Inner }); i >= 0 && r.strict && !r.s.spec.AllowGaps {
 		return streams.Batch{}, r.s.gapError(batch.Gaps[i])
 	}
-	if r.verdicts != nil {
-		err = r.verdicts.mark(ctx, batch.Messages)
-	}
-	return batch, err
+	return batch, nil
 }
 
 // unpack restores the bodies of the first n pending messages of the own stream. It
