@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/millrace/millrace/internal/files/commit"
@@ -62,4 +63,29 @@ func (c *cutter) toBarrier(ctx context.Context, state control.State, last uint64
 		b.Time, b.Backlog = commit.MillisOf(now), max(last, end)-end
 	}
 	return b, err == nil, err
+}
+
+// schemaBeforeBarrier is schemaFor, but returns streams.ErrFenced once a barrier has been raised
+// since the bundle was planned. Its read may wait for verdicts of --dedupe that lie beyond that
+// barrier, which in turn waits for the cutter.
+func (r *run) schemaBeforeBarrier(ctx context.Context, bundle commit.Bundle) (int, error) {
+	reading, cancel := context.WithCancelCause(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer cancel(nil)
+	watcher.Go(func() {
+		for changed := r.p.Changed(); r.p.State().Barriers <= bundle.Barriers; changed = r.p.Changed() {
+			select {
+			case <-changed:
+			case <-reading.Done():
+				return
+			}
+		}
+		cancel(streams.ErrFenced)
+	})
+	schema, err := r.schemaFor(reading, bundle)
+	if err != nil && errors.Is(context.Cause(reading), streams.ErrFenced) {
+		err = streams.ErrFenced
+	}
+	return schema, err
 }

@@ -134,7 +134,7 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 func (r *run) appendCut(ctx context.Context, fence *streams.Fence, bundle *commit.Bundle) (err error) {
 	// Inferring before the cut makes the columns those of the first records,
 	// whichever bundle is written first.
-	if bundle.Schema, err = r.schemaFor(ctx, *bundle); err != nil {
+	if bundle.Schema, err = r.schemaBeforeBarrier(ctx, *bundle); err != nil {
 		return err
 	}
 	if !bundle.Source.Empty() {
