@@ -13,7 +13,7 @@ func (l *Letter) Cause() string { return Cause(l.Reason) }
 
 // Cause takes the values out of a reason and bounds its length. Text in double
 // quotes becomes "...", a number becomes N, and a name in backquotes stays. Of
-// a syntax error only "invalid JSON" is left.
+// a syntax error only "invalid JSON" is left, and of a late record no time.
 func Cause(reason string) string {
 	const (
 		longest = 120
@@ -21,6 +21,9 @@ func Cause(reason string) string {
 	)
 	if before, _, found := strings.Cut(reason, syntax+":"); found {
 		reason = before + syntax
+	}
+	if strings.HasPrefix(reason, "late: ") {
+		return "late: the watermark had closed its windows; a greater --lateness waits longer"
 	}
 	var cause []byte
 	for rest := reason; rest != "" && len(cause) <= longest; {

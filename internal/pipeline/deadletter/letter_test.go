@@ -52,6 +52,7 @@ func TestCause(t *testing.T) {
 		"field `col 2`: \"a \\\" 1\" is not a number":  "field `col 2`: \"...\" is not a number",
 		"the record is not valid UTF-8, at byte 10":    "the record is not valid UTF-8, at byte N",
 		"12 cells do not fit an int64; a ` and a \" é": "N cells do not fit an int64; a ` and a \" é",
+		"late: its time is 2026-03-04T10:00:00Z, and":  "late: the watermark had closed its windows; a greater --lateness waits longer",
 		strings.Repeat("é", 100):                       strings.Repeat("é", 60) + "...",
 	} {
 		if got := Cause(reason); got != want {
