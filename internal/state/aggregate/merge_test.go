@@ -15,6 +15,7 @@ import (
 
 func TestNamesFirstValuesDistinctCountsAndPercentiles(t *testing.T) {
 	for _, c := range []struct{ list, values, want string }{
+		{"count(distinct\u00a0v)\u00a0as\u00a0n", `1 2 1`, `{"n":2}`},
 		{"count AS n, sum(v) as revenue", `1 2`, `{"n":2,"revenue":3}`},
 		{`sum(v) as "net sales", sum(v)`, `1`, `{"net sales":1,"sum(v)":1}`},
 		{"first(v),last(v)", `null "a" [1] -`, `{"first(v)":"a","last(v)":[1]}`},

@@ -111,8 +111,8 @@ func split(text string) (parts []string, err error) {
 }
 
 var (
-	aliasForm      = regexp.MustCompile(`(?is)^(.*\)|count)\s+as\s+([^()]+)$`)
-	distinctForm   = regexp.MustCompile(`(?is)^distinct\s+(.+)$`)
+	aliasForm      = regexp.MustCompile(`(?is)^(.*\)|count)[\s\p{Zs}]+as[\s\p{Zs}]+([^()]+)$`)
+	distinctForm   = regexp.MustCompile(`(?is)^distinct[\s\p{Zs}]+(.+)$`)
 	percentileForm = regexp.MustCompile(`^p([1-9][0-9]?)(?:\.([0-9]))?$`)
 )
 
