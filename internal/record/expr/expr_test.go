@@ -70,7 +70,8 @@ func TestARecordOnWhichItFailsGetsAReason(t *testing.T) {
 		`na * 2`: "field `na`: \"n/a\" is not a number", `na > 1`: "is not a number", `kind + name`: "is not a number", `user + 1`: "an object, not a number",
 		`fare / (fare - 12.5)`: "division by zero", `1 % 0`: "division by zero", `kind && yes`: "not true or false", `lower(tags)`: "an array, not a string",
 		`json(kind)`: "field `kind`: invalid JSON", `time(kind)`: "is not a time", `1 in kind`: "not an array", `substring(kind, fare)`: "whole number",
-		`1e300 * 1e300`: "more than 400 digits",
+		`format_time(name, "%F")`: "give its form with the format argument of time()",
+		`1e300 * 1e300`:           "more than 400 digits",
 		strings.Repeat("replace(", 6) + `"x"` + strings.Repeat(`, "x", "`+strings.Repeat("x", 100)+`")`, 6): "more than 64 MiB",
 	} {
 		if got, compiled, err := evaluate(text, sample); !compiled || err == nil || !strings.Contains(err.Error(), want) {

@@ -2,9 +2,11 @@ package expr
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/record"
@@ -264,6 +266,9 @@ func (r timeReader) read(e *env, v *value) time.Time {
 		} else if first == nil {
 			first = err
 		}
+	}
+	if len(r) == 1 { // no --time-format is at work, and without --time it would be refused
+		first = errors.New(strings.ReplaceAll(first.Error(), "--time-format", "the format argument of time()"))
 	}
 	e.refuse(v, first)
 	return time.Time{}
