@@ -118,6 +118,8 @@ func TestDocumentedNATSPermissions(t *testing.T) {
 	g.run("operator", 0, "wait", "books")
 	want(g.run("operator", 0, "update", "books", "--prefix", "revised"), "holds from source sequence")
 	g.run("operator", 0, "pause", "books")
+	want(g.run("operator", 0, "set", "books", "cy", `{"balance":3}`), `"balance":3`)
+	g.run("operator", 0, "update", "books", "--key-groups", "3")
 	g.run("operator", 0, "resume", "books")
 	want(g.run("operator", 0, "replay", "books"), "Replayed 2")
 	g.run("operator", 0, "wait", "books")

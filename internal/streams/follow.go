@@ -33,3 +33,6 @@ func (l *Log) CatchUp(ctx context.Context, apply func(Entry) error) (done bool, 
 	}
 	return false, nil
 }
+
+// EndsWithEntry reports whether the last message that l knows of is an entry's, and no claim.
+func (l *Log) EndsWithEntry() bool { return l.head.Kind == kindData || l.head.Kind == kindSnapshot }

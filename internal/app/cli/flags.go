@@ -22,8 +22,9 @@ const defaultDataDir = ".millrace"
 
 // Annotations of flags.
 const (
-	otherVariable = "variable" // the nats tool's variable for it
-	section       = "section"  // its heading in --help
+	otherVariable = "variable"    // the nats tool's variable for it
+	section       = "section"     // its heading in --help
+	noVariable    = "no variable" // only the command line sets it
 )
 
 // addFlags adds a set of flags to a command, under a heading of their own.
@@ -109,7 +110,7 @@ func readEnvironment(flags *pflag.FlagSet, nats *service.NATS) (err error) {
 		flags.VisitAll(func(f *pflag.Flag) {
 			variable := variableOf(f)
 			value := os.Getenv(variable)
-			if f.Changed || value == "" || slices.Contains([]string{"help", "version", "discard", "id"}, f.Name) || serverNamed && (f.Name == "server" || f.Name == "context") {
+			if _, typed := f.Annotations[noVariable]; typed || f.Changed || value == "" || slices.Contains([]string{"help", "version", "discard", "id"}, f.Name) || serverNamed && (f.Name == "server" || f.Name == "context") {
 				return
 			}
 			if setErr := flags.Set(f.Name, value); setErr != nil {

@@ -22,6 +22,8 @@ func (a *app) stateCommand() *cobra.Command {
   millrace state totals ann`,
 		Args: arguments(1, 2),
 	}
+	prefix := cmd.Flags().String("prefix", "", "print only the keys that start with this `text`")
+	_ = cmd.Flags().SetAnnotation("prefix", noVariable, nil) // MILLRACE_PREFIX is that of files
 	a.addJSONLinesFlag(cmd)
 	a.addNATSFlags(cmd)
 	cmd.RunE = a.onPipeline(func(ctx context.Context, p *control.Pipeline, key []string) error {
@@ -29,7 +31,9 @@ func (a *app) stateCommand() *cobra.Command {
 			return spec.Errorf("pipeline %s has no keyed stage, and so no state", p.Spec.Name)
 		}
 		if len(key) == 0 {
-			return a.printState(ctx, p)
+			return a.printState(ctx, p, *prefix)
+		} else if *prefix != "" {
+			return spec.Errorf("give a KEY or --prefix, not both")
 		}
 		entry, found, err := worker.StateOf(ctx, p, key[0])
 		if err != nil {
@@ -43,9 +47,9 @@ func (a *app) stateCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) printState(ctx context.Context, p *control.Pipeline) error {
+func (a *app) printState(ctx context.Context, p *control.Pipeline, prefix string) error {
 	out := bufio.NewWriter(a.stdout)
-	for entry, err := range worker.State(ctx, p) {
+	for entry, err := range worker.StateFrom(ctx, p, prefix) {
 		if err == nil {
 			_, err = out.Write(append(entry.AppendJSON(out.AvailableBuffer()), '\n'))
 		}

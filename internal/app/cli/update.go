@@ -40,7 +40,7 @@ treated the old way. No service needs to be running. With or without flags, upda
 			return err
 		}
 		edit := func(s *spec.Spec) error { return usage(cmp.Or(s.Unset(*unset...), s.Apply(given.flags))) }
-		change, err := run.Propose(p, edit)
+		change, err := run.Propose(ctx, p, edit)
 		if err == nil && *acceptGap && !*dryRun {
 			err = p.AcceptGap(ctx)
 		}

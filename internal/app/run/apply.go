@@ -59,7 +59,7 @@ func (a Application) plan(ctx context.Context, s spec.Spec, earlier []spec.Spec)
 	}
 	step.given = s
 	if step.pipeline, err = a.Registry.Get(ctx, s.Name); err == nil {
-		step.Change, err = Propose(step.pipeline, step.become)
+		step.Change, err = Propose(ctx, step.pipeline, step.become)
 		step.Halt = step.Halt && len(step.Settings) > 0
 		if err != nil && !strings.HasPrefix(err.Error(), "pipeline "+s.Name) {
 			err = fmt.Errorf("pipeline %s: %w", s.Name, err)

@@ -24,16 +24,34 @@ type Change struct {
 }
 
 // Propose returns what Update would do, or why it would refuse.
-func Propose(p *control.Pipeline, edit func(*spec.Spec) error) (Change, error) {
+func Propose(ctx context.Context, p *control.Pipeline, edit func(*spec.Spec) error) (Change, error) {
 	state := p.State()
 	next, err := state.Propose(edit)
 	if err != nil {
+		return Change{}, err
+	}
+	if err := checkReaders(ctx, p, state.Latest(), next); err != nil {
 		return Change{}, err
 	}
 	return Change{
 		Pipeline: p.Spec.Name, DryRun: true, Settings: append([]spec.Difference{}, spec.Diff(state.Latest(), next)...),
 		Revises: state.Latest().Revises(next), Halt: state.Halt != nil, Note: noteOn(state, next),
 	}, nil
+}
+
+// checkReaders refuses other key groups while a pipeline takes this one's outputs as partitioned by them.
+func checkReaders(ctx context.Context, p *control.Pipeline, was, next spec.Spec) error {
+	if was.KeyGroups == next.KeyGroups {
+		return nil
+	}
+	all, err := p.Registry().List(ctx)
+	for _, other := range all {
+		if other.Spec.SkipShuffle && other.Source.Stream == p.Out().Name() && other.State().Phase == control.Open {
+			return spec.Errorf("pipeline %[1]s reads the outputs of %[2]s with --skip-shuffle, and would find them misaligned; first put a shuffled one in its place, with "+
+				"`millrace export %[1]s FILE` and `millrace create NEW --restore FILE --skip-shuffle=false`, and end %[1]s", other.Spec.Name, was.Name)
+		}
+	}
+	return err
 }
 
 func noteOn(state control.State, next spec.Spec) string {
@@ -50,7 +68,7 @@ func noteOn(state control.State, next spec.Spec) string {
 // Update changes a pipeline's settings and clears its halt. It returns once a
 // revision's first sequence is known, without waiting for the stages.
 func Update(ctx context.Context, p *control.Pipeline, edit func(*spec.Spec) error) (Change, error) {
-	change, err := Propose(p, edit)
+	change, err := Propose(ctx, p, edit)
 	if err != nil {
 		return change, err
 	}

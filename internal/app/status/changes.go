@@ -33,6 +33,8 @@ func describeBarrier(state control.State) *Barrier {
 	case b.Reached:
 		b.Text = fmt.Sprintf("every stage has stopped after sequence %d, and later messages wait in the source", b.Through)
 		b.Remedy = "`millrace resume " + state.Spec.Name + "`"
+	case state.Barrier.Rewrite != 0:
+		b.Text = fmt.Sprintf("the stages have stopped after sequence %d, and a keyed worker is to rewrite the state for the revision", b.Through)
 	case state.Barrier.Placed:
 		b.Text = fmt.Sprintf("the stages are committing up to sequence %d, for a %s", b.Through, b.For)
 	default:

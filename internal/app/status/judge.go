@@ -71,6 +71,7 @@ func judgeStage(f facts, s stageFacts, processes []control.Process, now time.Tim
 			progress.Workers = nil
 		}
 		stage.Keyed = describeKeyed(settings, progress)
+		stage.Keyed.CountedFrom = f.state.Since
 	}
 	switch {
 	case progress.Done:

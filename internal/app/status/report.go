@@ -192,19 +192,21 @@ type Files struct {
 
 // Keyed is what only the keyed stage has.
 type Keyed struct {
-	Key        string    `json:"key"`
-	Aggregate  string    `json:"aggregate,omitempty"`
-	Handler    string    `json:"handler,omitempty"`
-	KeyGroups  int       `json:"key_groups"`
-	Keys       int64     `json:"keys"`
-	Misaligned int64     `json:"misaligned"`
-	Dropped    int64     `json:"dropped"`
-	Outputs    int64     `json:"outputs"`
-	Late       int64     `json:"late"` // of the dead letters
-	Watermark  time.Time `json:"watermark,omitzero"`
-	Workers    []Worker  `json:"workers"`
-	Unowned    []int     `json:"unowned"`
-	Load       []int64   `json:"load"` // records applied, by key group
+	Key       string `json:"key"`
+	Aggregate string `json:"aggregate,omitempty"`
+	Handler   string `json:"handler,omitempty"`
+	// CountedFrom has the first source sequence of each aggregate that was added later.
+	CountedFrom map[string]uint64 `json:"counted_from,omitempty"`
+	KeyGroups   int               `json:"key_groups"`
+	Keys        int64             `json:"keys"`
+	Misaligned  int64             `json:"misaligned"`
+	Dropped     int64             `json:"dropped"`
+	Outputs     int64             `json:"outputs"`
+	Late        int64             `json:"late"` // of the dead letters
+	Watermark   time.Time         `json:"watermark,omitzero"`
+	Workers     []Worker          `json:"workers"`
+	Unowned     []int             `json:"unowned"`
+	Load        []int64           `json:"load"` // records applied, by key group
 	// GroupSkew is the load of HottestGroup over the mean, and WorkerSkew that of
 	// the busiest worker. Even is 1; with no load both are 0.
 	GroupSkew    float64 `json:"group_skew"`

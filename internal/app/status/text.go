@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -154,6 +156,9 @@ func (p *page) stage(s Stage) {
 
 func (p *page) keyed(k *Keyed) {
 	p.field("state", "%s in %s", count(k.Keys, "key"), count(int64(k.KeyGroups), "key group"))
+	for _, label := range slices.Sorted(maps.Keys(k.CountedFrom)) {
+		p.field("added", "%s counts from sequence %d", label, k.CountedFrom[label])
+	}
 	if k.Outputs > 0 {
 		p.field("outputs", "%s", humanize.Comma(k.Outputs))
 	}

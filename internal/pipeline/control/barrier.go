@@ -42,6 +42,8 @@ type Barrier struct {
 	// Next is the spec that holds after the barrier, and Revision its number.
 	Next     *spec.Spec `json:"next,omitempty"`
 	Revision int        `json:"revision,omitempty"`
+	// Rewrite is the generation in which the keyed state is being written for Next, once the stages have stopped.
+	Rewrite int `json:"rewrite,omitempty"`
 	// End is the source's last sequence, if the pipeline was ended while the barrier stood.
 	End *uint64 `json:"end,omitempty"`
 }
@@ -67,6 +69,13 @@ func (s *State) raise(through uint64) {
 
 // reach makes the change for which every stage has stopped.
 func (s *State) reach() error {
+	if s.beginRewrite() {
+		return nil
+	}
+	return s.cross()
+}
+
+func (s *State) cross() error {
 	b := s.Barrier
 	if b.Reached = true; b.Next != nil {
 		if err := s.revise(); err != nil {
@@ -93,6 +102,9 @@ func (p *Pipeline) Place(ctx context.Context, stage Stage, freeze Freeze) error 
 		return err
 	}
 	number := state.Barrier.Number
+	if stage == Keyed {
+		p = p.At(state) // an older handle may name the logs of another generation
+	}
 	reach, err := freeze(ctx, p, number)
 	if err == nil && p.For(stage).Spec.Dedupe != "" {
 		// Its verdicts are ahead of the stages, and depend on the shaping.
@@ -142,7 +154,7 @@ func (p *Pipeline) Cross(ctx context.Context) error {
 			return nil
 		case state.Halt != nil:
 			return fmt.Errorf("pipeline %s is halted: %s", p.Spec.Name, state.Halt.Reason)
-		case state.Barrier.Placed:
+		case state.Barrier.Placed && state.Barrier.Rewrite == 0:
 			if err := p.tryCrossing(ctx, state.Barrier); err != nil {
 				return err
 			}
@@ -167,7 +179,7 @@ func (p *Pipeline) tryCrossing(ctx context.Context, b *Barrier) error {
 		}
 	}
 	return p.change(ctx, func(s *State) error {
-		if s.Barrier == nil || s.Barrier.Number != b.Number || s.Barrier.Reached {
+		if s.Barrier == nil || s.Barrier.Number != b.Number || s.Barrier.Rewrite != 0 || s.Barrier.Reached {
 			return nil
 		}
 		return s.reach()

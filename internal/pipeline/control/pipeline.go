@@ -33,6 +33,7 @@ func (r *Registry) handle(s State) *Pipeline {
 	p := &Pipeline{ID: s.ID, Spec: s.Spec, Revision: s.Revision, InForce: s.InForce()}
 	p.Spec.FirstRelease = !s.Expands
 	p.Layout = layout.New(r.js, r.Leases(), s.Spec.Name, s.ID)
+	p.Generation = s.Generation
 	p.formats = &formats{built: map[int]*format.Format{}}
 	p.cell = &cell{registry: r, name: s.Spec.Name, id: s.ID}
 	p.Source = source.New(r.js, s.Source, &p.Spec, p.Layout, p)

@@ -78,6 +78,8 @@ type State struct {
 	Outputs Outputs `json:"outputs,omitzero"`
 	// Skips are the IDs of the calls that a worker is to make dead letters of, if it is stuck on one.
 	Skips []uint64 `json:"skips,omitempty"`
+	// Since has, for each aggregate that was added later, the first sequence that it counts.
+	Since map[string]uint64 `json:"since,omitempty"`
 	// Inputs is the fingerprint of the files with which run made the pipeline.
 	Inputs string `json:"inputs,omitempty"`
 	Halt   *Halt  `json:"halt,omitempty"`
@@ -89,6 +91,11 @@ type State struct {
 	// Barriers counts those that have been raised, and Barrier is the one that stands.
 	Barriers int      `json:"barriers,omitempty"`
 	Barrier  *Barrier `json:"barrier,omitempty"`
+	// Generation is that of the keyed state's logs, and Generations counts those that were begun.
+	Generation  int `json:"generation,omitempty"`
+	Generations int `json:"generations,omitempty"`
+	// Mends rises after each commit of `millrace set`.
+	Mends int `json:"mends,omitempty"`
 	// Revisions are the latest that have come into force. History also has the first.
 	Revisions []Revision `json:"revisions,omitempty"`
 

@@ -18,10 +18,14 @@ var ErrSuperseded = errors.New("the pipeline has been revised or paused")
 type stretch struct {
 	barriers         int
 	standing, placed bool
+	rewrite          int
 }
 
 func (s State) stretch() stretch {
-	return stretch{s.Barriers, s.Barrier != nil, s.Barrier != nil && s.Barrier.Placed}
+	if b := s.Barrier; b != nil {
+		return stretch{s.Barriers, true, b.Placed, b.Rewrite}
+	}
+	return stretch{barriers: s.Barriers}
 }
 
 // Check returns ErrSuperseded if the handle may not work on a pipeline in this state.
@@ -46,14 +50,23 @@ func (p *Pipeline) Confirm(ctx context.Context) error {
 // steps, on a handle whose source goes no further than a barrier that stands. With
 // a freeze, it also places a barrier that its command has left unplaced.
 func (p *Pipeline) Between(ctx context.Context, freeze Freeze, loop func(context.Context, *Pipeline) error) error {
+	return p.BetweenOr(ctx, freeze, loop, nil)
+}
+
+// BetweenOr is Between for a loop that can also rewrite the keyed state, while a barrier waits for that.
+func (p *Pipeline) BetweenOr(ctx context.Context, freeze Freeze, loop, rewrite func(context.Context, *Pipeline) error) error {
 	for ctx.Err() == nil {
 		changed := p.Changed()
 		state := p.State()
 		if err := p.Check(state); err != nil {
 			return err
 		}
-		if b := state.Barrier; b == nil || b.Placed && !b.Reached {
-			if over, err := p.runWithin(ctx, state, loop); !over {
+		due := loop
+		if state.stretch().rewrite != 0 {
+			due = rewrite
+		}
+		if b := state.Barrier; due != nil && (b == nil || b.Placed && !b.Reached) {
+			if over, err := p.runWithin(ctx, state, due); !over {
 				return err
 			}
 			continue

@@ -120,7 +120,7 @@ func (s *State) update(next spec.Spec) error {
 	if revises {
 		b.Revision = number
 	}
-	if b.Reached {
+	if b.Reached || b.Rewrite != 0 && revises {
 		return s.reach()
 	}
 	return nil

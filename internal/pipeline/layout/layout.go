@@ -30,7 +30,8 @@ func SpecSubject(name string) string { return "millrace." + name + ".spec" }
 // Channel is one of a pipeline's streams, and the start of its subjects.
 type Channel struct {
 	*streams.Stream
-	Prefix string
+	Prefix     string
+	generation int
 }
 
 // Subject returns the channel's subject with these further tokens.
@@ -39,18 +40,36 @@ func (c Channel) Subject(tokens ...string) string {
 }
 
 // Group returns the channel's subject for a key group.
-func (c Channel) Group(group int) string { return c.Subject(strconv.Itoa(group)) }
+func (c Channel) Group(group int) string {
+	if c.generation > 0 {
+		return c.Subject(strconv.Itoa(c.generation) + "-" + strconv.Itoa(group))
+	}
+	return c.Subject(strconv.Itoa(group))
+}
+
+// GroupOf is the inverse of Channel.Group.
+func GroupOf(subject string) (generation, group int, ok bool) {
+	token := subject[strings.LastIndexByte(subject, '.')+1:]
+	if before, after, later := strings.Cut(token, "-"); later {
+		generation, _ = strconv.Atoi(before)
+		token = after
+	}
+	group, err := strconv.Atoi(token)
+	return generation, group, err == nil && group >= 0
+}
 
 // Layout names one pipeline's streams and subjects.
 type Layout struct {
 	js       jetstream.JetStream
 	leases   *streams.Stream
 	name, id string
+	// Generation counts the forms that the keyed state has had. Each has logs of its own in Shuffle and States.
+	Generation int
 }
 
 // New returns the layout of the pipeline with this name and ID.
 func New(js jetstream.JetStream, leases *streams.Stream, name, id string) Layout {
-	return Layout{js, leases, name, id}
+	return Layout{js: js, leases: leases, name: name, id: id}
 }
 
 func (l Layout) streamName(kind string) string {
@@ -59,12 +78,18 @@ func (l Layout) streamName(kind string) string {
 
 // public is a channel whose subjects users know.
 func (l Layout) public(kind string) Channel {
-	return Channel{streams.Bind(l.js, l.streamName(kind)), "millrace." + l.name + "." + kind}
+	return Channel{Stream: streams.Bind(l.js, l.streamName(kind)), Prefix: "millrace." + l.name + "." + kind}
 }
 
 // internal is a channel, in the stream named by home, whose subjects hold the ID.
 func (l Layout) internal(home, kind string) Channel {
-	return Channel{streams.Bind(l.js, l.streamName(home)), "millrace." + l.name + "." + kind + "." + l.id}
+	return Channel{Stream: streams.Bind(l.js, l.streamName(home)), Prefix: "millrace." + l.name + "." + kind + "." + l.id}
+}
+
+func (l Layout) ofGeneration(kind string) Channel {
+	c := l.internal(kind, kind)
+	c.generation = l.Generation
+	return c
 }
 
 // In takes events from any client, on Subject() and below it.
@@ -95,10 +120,10 @@ func (l Layout) ReplayEntries(stage string) string { return l.Meta().Subject("re
 func (l Layout) ReplayRecords(stage string) string { return l.ReplayEntries(stage) + ".records" }
 
 // Shuffle holds the shuffle's logs on Group(G), in a stream of their own.
-func (l Layout) Shuffle() Channel { return l.internal("shuffle", "shuffle") }
+func (l Layout) Shuffle() Channel { return l.ofGeneration("shuffle") }
 
 // States holds each key group's commits on Group(G), in a stream of their own.
-func (l Layout) States() Channel { return l.internal("state", "state") }
+func (l Layout) States() Channel { return l.ofGeneration("state") }
 
 // Out holds what handlers emit on Group(G), in a stream of its own.
 func (l Layout) Out() Channel { return l.public("out") }
@@ -117,7 +142,7 @@ func (l Layout) Verdicts() string { return l.Dedupe().Subject("verdicts") }
 
 // Leases holds the pipeline's leases below Subject().
 func (l Layout) Leases() Channel {
-	return Channel{l.leases, "millrace." + l.name + ".lease." + l.id}
+	return Channel{Stream: l.leases, Prefix: "millrace." + l.name + ".lease." + l.id}
 }
 
 // Blobs holds the pieces of records that are too large for a message.
@@ -128,7 +153,7 @@ func (l Layout) EndSubject() string { return l.internal("in", "end").Subject() }
 
 // ProgressLog holds each stage's last report on Subject(STAGE).
 func (l Layout) ProgressLog() Channel {
-	return Channel{streams.Bind(l.js, Registry), "millrace." + l.name + ".progress." + l.id}
+	return Channel{Stream: streams.Bind(l.js, Registry), Prefix: "millrace." + l.name + ".progress." + l.id}
 }
 
 // StreamConfigs describes the pipeline's streams. None has a limit: Millrace

@@ -14,6 +14,11 @@ func (s Spec) Revises(next Spec) bool {
 	return slices.ContainsFunc(settings, func(one setting) bool { return one.change == revisable && one.differs(&s, &next) })
 }
 
+// Rewrites reports whether next keeps the keyed state in another form than s.
+func (s Spec) Rewrites(next Spec) bool {
+	return s.KeyGroups != next.KeyGroups || s.Aggregate != next.Aggregate
+}
+
 // TunedAs returns s with the tuning of another spec.
 func (s Spec) TunedAs(other Spec) Spec {
 	for _, one := range settings {
@@ -43,6 +48,9 @@ func (s Spec) CheckChange(next Spec) error {
 			why = "a run without --follow treats all its input alike; run it again with the new settings and another --to and --name"
 		case s.External:
 			why = "an --external pipeline reads no records itself; create a new pipeline for the new settings"
+		case d.Name == "key-groups" && s.SkipShuffle:
+			why = fmt.Sprintf("with --skip-shuffle the publishers must change too; stop them, run `millrace wait %[1]s` and `millrace export %[1]s FILE`, "+
+				"make a new pipeline with `millrace create NEW --restore FILE --key-groups %[2]d`, and start them with %[2]d groups", s.Name, next.KeyGroups)
 		case s.Windowed() != next.Windowed():
 			d, why = Difference{Name: "window", Was: (*duration)(&s.Window).String(), Now: (*duration)(&next.Window).String()},
 				"a write stays windowed or unwindowed; create a new pipeline for that"

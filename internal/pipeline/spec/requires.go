@@ -34,13 +34,15 @@ const (
 	SingleOutputs Requirement = "single-outputs"
 	// StateVersions is required once a handler that gives its state a version has run.
 	StateVersions Requirement = "state-versions"
+	// Generations is required once the key groups or the aggregates have been changed.
+	Generations Requirement = "generations"
 	// Watermarks keeps a watermark for a handler.
 	Watermarks Requirement = "watermarks"
 )
 
 var features = []Requirement{
 	DistinctCounts, MoreAggregates, SingleOutputs, Watermarks,
-	StateVersions,
+	StateVersions, Generations,
 	Barriers,
 	Replay,
 	ContentEncoding, MessagePaths,

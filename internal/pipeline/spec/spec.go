@@ -94,9 +94,9 @@ type EventTime struct {
 type Keyed struct {
 	Key            string        `json:"key,omitempty" value:"field" help:"field that holds the key"`
 	KeyType        string        `json:"key-type,omitempty" help:"string, int32 or int64 (default string)"`
-	Aggregate      string        `json:"aggregate,omitempty" list:"comma" help:"what to keep for each key: count, count(distinct f), sum(f), min(f), max(f), avg(f), first(f), last(f), p95(f), each perhaps with as NAME"`
+	Aggregate      string        `json:"aggregate,omitempty" change:"revisable" list:"comma" help:"what to keep for each key: count, count(distinct f), sum(f), min(f), max(f), avg(f), first(f), last(f), p95(f), each perhaps with as NAME"`
 	Handler        string        `json:"handler,omitempty" help:"the Go handler that keeps each key's state"`
-	KeyGroups      int           `json:"key-groups,omitempty" help:"number of key groups, and so the most workers; fixed for good (default 128)"`
+	KeyGroups      int           `json:"key-groups,omitempty" change:"revisable" help:"number of key groups, and so the most workers (default 128)"`
 	Partitioner    string        `json:"partitioner,omitempty" help:"flink, nats or kafka (default flink)"`
 	SkipShuffle    bool          `json:"skip-shuffle,omitempty" help:"the source is partitioned already: each subject's last token is the key group"`
 	OnMisaligned   string        `json:"on-misaligned,omitempty" change:"tunable" help:"fail, drop or dead-letter (default fail)"`

@@ -53,10 +53,14 @@ func (l *List) Merge(dst []byte, states ...[]byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return l.appendState(dst, totals), nil
+}
+
+func (l *List) appendState(dst []byte, totals []total) []byte {
 	if l.grows {
-		return varint.AppendBytes(dst, l.appendTotals(nil, totals)), nil
+		return varint.AppendBytes(dst, l.appendTotals(nil, totals))
 	}
-	return l.appendTotals(dst, totals), nil
+	return l.appendTotals(dst, totals)
 }
 
 func (l *List) totals(totals []total, states [][]byte) ([]total, error) {

@@ -41,6 +41,8 @@ type Member struct {
 type Assignment struct {
 	V       int      `json:"v"`
 	Members []Member `json:"members"` // oldest first; all have one Parallelism
+	// Generation is that of the key groups which it shares out.
+	Generation int `json:"generation,omitempty"`
 }
 
 // Encode returns the stored form: the short one, if the other is larger than room.
@@ -55,6 +57,13 @@ func (r Assignment) Encode(room int) ([]byte, error) {
 		m.Groups, m.Spans = nil, spans.Of(m.Groups)
 	}
 	return json.Marshal(r)
+}
+
+// GenerationOf returns that of a stored assignment. If that cannot be read, Decode says why.
+func GenerationOf(data []byte) int {
+	var r Assignment
+	_ = json.Unmarshal(data, &r)
+	return r.Generation
 }
 
 // Decode reads a stored assignment.

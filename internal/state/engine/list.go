@@ -55,6 +55,19 @@ func (g *Group) Get(key string) (Entry, bool, error) {
 // meanwhile.
 func List(groups []*Group) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
+		ListFrom(groups, "")(func(l Listed, err error) bool { return yield(l.Entry, err) })
+	}
+}
+
+// Listed is an entry, and its key as keying.Compare takes it.
+type Listed struct {
+	Entry
+	Text []byte
+}
+
+// ListFrom is List for the keys that start with a prefix.
+func ListFrom(groups []*Group, prefix string) iter.Seq2[Listed, error] {
+	return func(yield func(Listed, error) bool) {
 		keys := 0
 		for _, g := range groups {
 			keys += g.Keys()
@@ -63,16 +76,17 @@ func List(groups []*Group) iter.Seq2[Entry, error] {
 			return
 		}
 		if groups[0].windows != nil {
-			listWindows(groups, yield)
+			listWindows(groups, []byte(prefix), yield)
 			return
 		}
 		e, rows := groups[0].engine, make([]row, 0, keys)
 		for _, g := range groups {
 			rows = slices.AppendSeq(rows, g.table.live())
 		}
+		rows = slices.DeleteFunc(rows, func(r row) bool { return !bytes.HasPrefix(r.key(), []byte(prefix)) })
 		slices.SortFunc(rows, func(a, b row) int { return keying.Compare(e.scheme.KeyType, a.key(), b.key()) })
 		for _, r := range rows {
-			if entry, err := e.entry(r.key(), r.state()); !yield(entry, err) || err != nil {
+			if entry, err := e.entry(r.key(), r.state()); !yield(Listed{entry, r.key()}, err) || err != nil {
 				return
 			}
 		}
@@ -94,7 +108,7 @@ func (g *Group) openWindows(key []byte) (entry Entry, found bool, err error) {
 	return entry, found && err == nil, err
 }
 
-func listWindows(groups []*Group, yield func(Entry, error) bool) {
+func listWindows(groups []*Group, prefix []byte, yield func(Listed, error) bool) {
 	type owned struct {
 		key   []byte
 		group *Group
@@ -102,12 +116,14 @@ func listWindows(groups []*Group, yield func(Entry, error) bool) {
 	var all []owned
 	for _, g := range groups {
 		for key := range g.windows.keys() {
-			all = append(all, owned{key, g})
+			if bytes.HasPrefix(key, prefix) {
+				all = append(all, owned{key, g})
+			}
 		}
 	}
 	slices.SortFunc(all, func(a, b owned) int { return keying.Compare(a.group.engine.scheme.KeyType, a.key, b.key) })
 	for _, o := range slices.CompactFunc(all, func(a, b owned) bool { return bytes.Equal(a.key, b.key) }) {
-		if entry, _, err := o.group.openWindows(o.key); !yield(entry, err) || err != nil {
+		if entry, _, err := o.group.openWindows(o.key); !yield(Listed{entry, o.key}, err) || err != nil {
 			return
 		}
 	}

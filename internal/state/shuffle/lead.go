@@ -82,7 +82,7 @@ func listen(ctx context.Context, p *control.Pipeline, t *tracker) (stop func(), 
 		}
 		if report, err := wire.DecodeReport(value); err != nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("a worker's groups are left out of the progress")
-		} else {
+		} else if len(report.Groups) == 0 || report.Groups[0].Generation == p.Generation {
 			t.heard(lease, value, report, time.Now())
 		}
 	}

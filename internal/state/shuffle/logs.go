@@ -33,6 +33,8 @@ type checkpoint struct {
 	// position of the dead letters.
 	Reach   uint64 `json:"reach"`
 	Unkeyed uint64 `json:"unkeyed"`
+	// Generation is that of the logs which Reach is of.
+	Generation int `json:"generation,omitempty"`
 	// Clock is there if the stage has a watermark. Late counts some of the dead letters.
 	Clock *watermark.Generator `json:"clock,omitempty"`
 	Late  int64                `json:"late,omitempty"`
@@ -70,6 +72,9 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 		return nil, totals, err
 	}
 
+	if totals.Generation != p.Generation {
+		totals.Generation, totals.Reach = p.Generation, 0
+	}
 	if _, err := l.unkeyed.Claim(ctx, owner); err != nil {
 		return nil, totals, err
 	}

@@ -35,14 +35,15 @@ type Stuck struct {
 // A GroupReport describes a commit whose outbox has been relayed. It stays true
 // whoever owns the group by the time it is read.
 type GroupReport struct {
-	Group    int
-	Commit   uint64 // sequence in the state stream; of two reports the greater is the newer
-	Input    uint64 // the sequence wholly applied, in the stream that workers read
-	Source   uint64 // the same in the source
-	Finished bool
-	Keys     int
-	Counts   engine.Counts
-	Settled  uint64 // the letters of the log of replays that are wholly applied
+	Group      int
+	Generation int
+	Commit     uint64 // sequence in the state stream; of two reports the greater is the newer
+	Input      uint64 // the sequence wholly applied, in the stream that workers read
+	Source     uint64 // the same in the source
+	Finished   bool
+	Keys       int
+	Counts     engine.Counts
+	Settled    uint64 // the letters of the log of replays that are wholly applied
 
 	// Event time: the group's watermark, the one that it waits for, and its late records.
 	Watermark, Deadline watermark.Time
@@ -124,7 +125,7 @@ func DecodeReport(value []byte) (r Report, err error) {
 }
 
 // A row is a GroupReport's fields in their stored order.
-type row [17]uint64
+type row [18]uint64
 
 func (g *GroupReport) row() row {
 	var finished uint64
@@ -135,7 +136,7 @@ func (g *GroupReport) row() row {
 	return row{
 		uint64(g.Group), g.Commit, g.Input, g.Source, finished, uint64(g.Keys),
 		c.Records, c.Applied, c.DeadLetters, c.Misaligned, c.Dropped, c.Outputs, c.Timers,
-		uint64(g.Watermark - watermark.None), uint64(watermark.End - g.Deadline), g.Late, g.Settled,
+		uint64(g.Watermark - watermark.None), uint64(watermark.End - g.Deadline), g.Late, g.Settled, uint64(g.Generation),
 	}
 }
 
@@ -143,6 +144,6 @@ func (r *row) report() GroupReport {
 	return GroupReport{
 		Group: int(r[0]), Commit: r[1], Input: r[2], Source: r[3], Finished: r[4] == 1, Keys: int(r[5]),
 		Counts:    engine.Counts{Records: r[6], Applied: r[7], DeadLetters: r[8], Misaligned: r[9], Dropped: r[10], Outputs: r[11], Timers: r[12]},
-		Watermark: watermark.None + watermark.Time(r[13]), Deadline: watermark.End - watermark.Time(r[14]), Late: r[15], Settled: r[16],
+		Watermark: watermark.None + watermark.Time(r[13]), Deadline: watermark.End - watermark.Time(r[14]), Late: r[15], Settled: r[16], Generation: int(r[17]),
 	}
 }

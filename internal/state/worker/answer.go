@@ -82,7 +82,7 @@ func (d *desk) run(ctx context.Context) {
 		d.working.Wait()
 	}()
 	subject := wire.LookUpSubject(d.p.Spec.Name)
-	for subject, reply := range map[string]replier{subject: d.route, subject + "." + d.name: d.lookUp} {
+	for subject, reply := range map[string]replier{subject: d.route, subject + "." + d.name: d.lookUp, fitSubject(d.p): d.answerFit} {
 		places := make(chan struct{}, requestsAtOnce)
 		// NATS gives each request to one member of a queue, and that one alone replies.
 		sub, err := d.p.Conn().QueueSubscribe(subject, "workers", func(m *nats.Msg) { d.take(ctx, m, places, reply) })

@@ -72,9 +72,9 @@ func stateLogs(p *control.Pipeline, groups []int) []*streams.Log {
 	return logs
 }
 
-// resume finds out how much of the last commit's outbox has been sent, and sends the rest.
-func (l *changelog) resume(ctx context.Context, last *commit) error {
-	if l.p.Spec.HasOutputs() || last.totalOutputs > 0 {
+// sync finds out how many dead letters, and perhaps outputs, have been sent.
+func (l *changelog) sync(ctx context.Context, outputs bool) error {
+	if outputs {
 		m, err := l.out.Sync(ctx)
 		if err != nil {
 			return err
@@ -86,7 +86,13 @@ func (l *changelog) resume(ctx context.Context, last *commit) error {
 			}
 		}
 	}
-	if _, err := l.dead.Peek(ctx); err != nil {
+	_, err := l.dead.Peek(ctx)
+	return err
+}
+
+// resume finds out how much of the last commit's outbox has been sent, and sends the rest.
+func (l *changelog) resume(ctx context.Context, last *commit) error {
+	if err := l.sync(ctx, l.p.Spec.HasOutputs() || last.totalOutputs > 0); err != nil {
 		return err
 	}
 	if err := l.relayDeadLetters(ctx, last); err != nil {

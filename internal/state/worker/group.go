@@ -26,6 +26,7 @@ type group struct {
 	stored                  mark   // in the last commit that was started
 	totalOutputs, totalDead uint64 // likewise
 	history                 int    // bytes in the log, from its snapshot on
+	whole                   bool   // its commits are snapshots
 	report                  wire.GroupReport
 
 	read    uint64 // the input's sequence up to which all is applied or waiting
@@ -67,7 +68,7 @@ func (g *group) describe() wire.GroupReport {
 	return wire.GroupReport{
 		Group: g.index, Input: g.position.Seq, Source: g.source, Finished: g.finished, Keys: g.state.Keys(), Counts: g.state.Counts(),
 		Watermark: g.state.Watermark(), Deadline: g.state.Deadline(), Late: g.state.Late(),
-		Settled: g.replays.Seq,
+		Settled: g.replays.Seq, Generation: g.changelog.p.Generation,
 	}
 }
 
@@ -101,7 +102,7 @@ func (g *group) takeChange() (c *change, err error) {
 	g.totalDead += uint64(len(outbox.DeadLetters))
 	c = &change{
 		group: g, report: g.describe(),
-		entry: streams.Append{Log: g.changelog.log, Position: g.position, Snapshot: g.wantsSnapshot(pending)},
+		entry: streams.Append{Log: g.changelog.log, Position: g.position, Snapshot: g.whole || g.wantsSnapshot(pending)},
 		commit: commit{
 			mark: g.mark, totalOutputs: g.totalOutputs, totalDead: g.totalDead,
 			outputs: outbox.Outputs, deadCount: uint64(len(outbox.DeadLetters)),

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"io"
 	"math"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -136,8 +135,10 @@ func (w *worker) takeMessage(m *streams.Message) error {
 }
 
 func (w *worker) takeEntry(m *streams.Message) error {
-	group, err := strconv.Atoi(m.Subject[strings.LastIndexByte(m.Subject, '.')+1:])
-	if err != nil || group < 0 || group >= len(w.groups) {
+	generation, group, named := layout.GroupOf(m.Subject)
+	if named && generation != w.p.Generation {
+		return nil // from a shuffle that slept through a rewrite, or for this loop's successor
+	} else if !named || group >= len(w.groups) {
 		return wire.Damaged(w.p.Shuffle(), streams.Entry{Subject: m.Subject, Seq: m.Seq}, errors.New("its subject names no key group"))
 	}
 	g := w.wants(group, m.Seq)

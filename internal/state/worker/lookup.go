@@ -3,9 +3,11 @@ package worker
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 	"unicode/utf8"
 
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/assignment"
@@ -62,7 +64,9 @@ func (d *desk) lookUp(ctx context.Context, text []byte) ([]byte, error) {
 		return nil, err
 	}
 	entry, found, err := vs.get(ctx, key, group)
-	if !found {
+	if errors.Is(err, control.ErrSuperseded) {
+		return d.lookUp(ctx, text) // the process knows of the new generation by now
+	} else if !found {
 		entry = engine.Entry{Key: vs.engine.KeyJSON(key), State: json.RawMessage("null")}
 	}
 	return entry.AppendJSON(nil), err
@@ -70,15 +74,16 @@ func (d *desk) lookUp(ctx context.Context, text []byte) ([]byte, error) {
 
 // current returns the views. After a reconnect they start afresh: the server may have come back with less than it had.
 func (d *desk) current() (*views, error) {
-	reconnects := d.p.Conn().Stats().Reconnects
+	state, reconnects := d.p.State(), d.p.Conn().Stats().Reconnects
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.views == nil || d.views.reconnects != reconnects {
-		e, err := d.newEngine(&d.p.Spec)
+	if d.views == nil || d.views.reconnects != reconnects || d.views.p.Generation < state.Generation {
+		p := d.p.At(state)
+		e, err := d.newEngine(&p.Spec)
 		if err != nil {
 			return nil, err
 		}
-		d.views = &views{p: d.p, engine: e, groups: make([]sharedView, d.p.Spec.KeyGroups), reconnects: reconnects}
+		d.views = &views{p: p, engine: e, groups: make([]sharedView, p.Spec.KeyGroups), reconnects: reconnects}
 	}
 	return d.views, nil
 }

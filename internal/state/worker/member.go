@@ -176,7 +176,7 @@ func (m *member) agree(ctx context.Context) (assignment.Assignment, error) {
 			return last, err
 		}
 		next := last.Next(live, m.p.Spec.KeyGroups)
-		if next.Equal(last) {
+		if next.Generation = m.p.Generation; next.Equal(last) {
 			return last, nil
 		}
 		data, err := next.Encode(meta.MaxData())
@@ -195,6 +195,11 @@ func (m *member) stored(ctx context.Context, fence *streams.Fence) (r assignment
 	last, err := fence.Sync(ctx)
 	if err != nil || last == nil {
 		return r, err
+	}
+	if generation := assignment.GenerationOf(last.Data); generation > m.p.Generation {
+		return r, control.ErrSuperseded
+	} else if generation < m.p.Generation {
+		return r, nil
 	}
 	if r, err = assignment.Decode(last.Data, m.p.Spec.KeyGroups); err != nil {
 		return r, wire.Damaged(m.p.Meta(), streams.Entry{Subject: last.Subject, Seq: last.Seq}, err)

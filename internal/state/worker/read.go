@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 
@@ -13,19 +14,13 @@ import (
 // State yields every key's committed state, sorted by key. Like the other
 // functions of this file it needs no worker and no handler, and disturbs none.
 func State(ctx context.Context, p *control.Pipeline) iter.Seq2[engine.Entry, error] {
-	return func(yield func(engine.Entry, error) bool) {
-		groups, err := loadAll(ctx, p)
-		if err != nil {
-			yield(engine.Entry{}, err)
-			return
-		}
-		engine.List(groups)(yield)
-	}
+	return StateFrom(ctx, p, "")
 }
 
 // StateOf returns one key's committed state, and whether it has any. It reads
 // only that key's group.
 func StateOf(ctx context.Context, p *control.Pipeline, key string) (engine.Entry, bool, error) {
+	p = p.At(p.State())
 	e, err := newReader(p)
 	if err != nil {
 		return engine.Entry{}, false, err
@@ -44,7 +39,7 @@ func StateOf(ctx context.Context, p *control.Pipeline, key string) (engine.Entry
 // Top returns the n keys whose first aggregate is greatest, the greatest first.
 // A handler's states have no order, so of those it returns the first n by key.
 func Top(ctx context.Context, p *control.Pipeline, n int) ([]engine.Entry, error) {
-	groups, err := loadAll(ctx, p)
+	groups, err := loadAll(ctx, p.At(p.State()))
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +55,9 @@ func newReader(p *control.Pipeline) (*engine.Engine, error) {
 
 func load(ctx context.Context, p *control.Pipeline, e *engine.Engine, indexes []int) ([]*engine.Group, error) {
 	replayed, err := replay(ctx, p, e, indexes, stateLogs(p, indexes))
-	if err != nil {
+	if errors.Is(checkGeneration(ctx, p), control.ErrSuperseded) {
+		return nil, fmt.Errorf("the state was rewritten while it was being read; give the command again: %w", control.ErrSuperseded)
+	} else if err != nil {
 		return nil, fmt.Errorf("reading the keyed state: %w", err)
 	}
 	groups := make([]*engine.Group, len(replayed))

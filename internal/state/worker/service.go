@@ -82,7 +82,7 @@ func (s *Service) Check(sp *spec.Spec) error {
 	switch c := s.config; {
 	case !s.Serves(sp):
 	case c.KeyGroups != 0 && c.KeyGroups != sp.KeyGroups:
-		err = fmt.Errorf("it has %d key groups, fixed when it was created, but this worker was given --key-groups %d; leave the flag out", sp.KeyGroups, c.KeyGroups)
+		err = fmt.Errorf("it has %d key groups, but this worker was given --key-groups %d; leave the flag out", sp.KeyGroups, c.KeyGroups)
 	case c.Parallelism != 0:
 		if err = partition.CheckWorker(c.Index, c.Parallelism, sp.KeyGroups); err != nil {
 			err = fmt.Errorf("%w; serve it with `millrace keyed-worker --pipeline %s`", err, sp.Name)
@@ -109,7 +109,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline) error {
 	if err := s.Check(&p.Spec); err != nil {
 		return err
 	}
-	err := p.Between(ctx, nil, s.run)
+	err := p.BetweenOr(ctx, nil, s.run, s.rewrite)
 	if _, halts := control.HaltReason(err); !halts && (ctx.Err() != nil || errors.Is(err, errDone)) {
 		return nil //nolint:nilerr // an error that a stop causes is no failure
 	}
@@ -145,6 +145,7 @@ func (s *Service) run(ctx context.Context, p *control.Pipeline) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return m.run(ctx, func(a assignment.Assignment) { s.owners.Store(p.ID, a) }) })
 	tasks.Go(func() error { return m.keepPages(ctx) })
+	tasks.Go(func() error { dropOldGenerations(ctx, p); return nil })
 	tasks.Go(func() error { return awaitDone(ctx, p) })
 	tasks.Go(func() error { return newWorker(p, e, m, s.metrics.of(p.Spec.Name)).run(ctx) })
 	return tasks.Wait()

@@ -1,7 +1,9 @@
 package worker
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -18,8 +20,34 @@ type view struct {
 	log *streams.Log // nil until it is loaded, and after an error
 }
 
-// refresh brings a view up to every commit that was stored before the call.
-func (v *view) refresh(ctx context.Context, p *control.Pipeline, e *engine.Engine, group int) (err error) {
+// refresh brings a view up to every commit that was stored before the call, or returns
+// control.ErrSuperseded if those go to the logs of a later generation. A rewrite claims the old logs
+// first, so one that ends with an entry is still the group's.
+func (v *view) refresh(ctx context.Context, p *control.Pipeline, e *engine.Engine, group int) error {
+	err := v.follow(ctx, p, e, group)
+	if err != nil || !v.log.EndsWithEntry() {
+		err = cmp.Or(checkGeneration(ctx, p), err)
+	}
+	if err != nil {
+		v.log = nil
+	}
+	return err
+}
+
+func checkGeneration(ctx context.Context, p *control.Pipeline) error {
+	state, err := p.Refresh(ctx)
+	switch {
+	case err != nil:
+		return err
+	case state.Gone():
+		return fmt.Errorf("%w: %s was deleted", control.ErrNotFound, p.Spec.Name)
+	case state.Generation != p.Generation:
+		return control.ErrSuperseded
+	}
+	return nil
+}
+
+func (v *view) follow(ctx context.Context, p *control.Pipeline, e *engine.Engine, group int) (err error) {
 	log := v.log
 	if v.log = nil; log != nil {
 		done, err := log.CatchUp(ctx, func(entry streams.Entry) error { return v.apply(p, entry) })

@@ -121,7 +121,10 @@ func (w *worker) loop(ctx, writeCtx context.Context) error {
 			}
 		case <-changed:
 			changed = w.p.Changed()
-			w.state = w.p.State()
+			mends := w.state.Mends
+			if w.state = w.p.State(); w.state.Mends != mends {
+				_, err = w.stillOwnsAll(ctx) // a group that is stuck makes no commit by which to find out
+			}
 		case <-w.calls.returned:
 		case <-timer.C:
 		case <-ctx.Done():

@@ -103,5 +103,5 @@ func manyGroups() shape {
 }
 
 func smallShapes() []shape {
-	return []shape{iceberg(), bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), deduplicated(), windowRows(), revised(), paused(), replayed(), replayedInPlace()}
+	return []shape{iceberg(), bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), deduplicated(), windowRows(), revised(), paused(), regrouped(), setKeys(), replayed(), replayedInPlace()}
 }

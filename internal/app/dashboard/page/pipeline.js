@@ -68,6 +68,7 @@ export function stage(view, s) {
       keyed && [
         fact("Key", h("code", keyed.key)),
         fact(keyed.handler ? "Handler" : "Aggregate", h("code", keyed.handler ?? keyed.aggregate)),
+        fact("Added", Object.entries(keyed.counted_from ?? {}).map(([label, seq]) => `${label} counts from sequence ${exact(seq)}`).join("; ")),
         fact("Outputs", keyed.outputs > 0 && exact(keyed.outputs)),
         fact("Watermark", s.health !== "done" && keyed.watermark && `${stamp(keyed.watermark)} UTC, ${age(view, keyed.watermark)} ago`),
         fact("Late", keyed.late > 0 && exact(keyed.late)),
