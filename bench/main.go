@@ -54,7 +54,7 @@ type suite struct {
 }
 
 func allJobs() []job {
-	return slices.Concat(filesJobs(), shapingJobs(), duckDBJobs(), keyedJobs(), windowJobs(), finalizeJobs(), liveJobs(), reviseJobs(), continueJobs(), replayJobs(), serviceJobs(), storeJobs(), tableJobs())
+	return slices.Concat(filesJobs(), shapingJobs(), duckDBJobs(), keyedJobs(), windowJobs(), finalizeJobs(), liveJobs(), reviseJobs(), lastingJobs(), continueJobs(), replayJobs(), serviceJobs(), storeJobs(), tableJobs())
 }
 
 func main() {

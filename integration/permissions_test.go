@@ -121,6 +121,8 @@ func TestDocumentedNATSPermissions(t *testing.T) {
 	want(g.run("operator", 0, "set", "books", "cy", `{"balance":3}`), `"balance":3`)
 	g.run("operator", 0, "update", "books", "--key-groups", "3")
 	g.run("operator", 0, "resume", "books")
+	g.run("operator", 0, "export", "refused", "refused.state")
+	g.run("operator", 0, "create", "copy", "--restore", "refused.state")
 	want(g.run("operator", 0, "replay", "books"), "Replayed 2")
 	g.run("operator", 0, "wait", "books")
 	want(g.run("operator", 0, "dead-letters", "books", "--discard", "--json"), `"discarded":2,"freed":2`)

@@ -77,6 +77,7 @@ func serve(server, address string, hold time.Duration) error {
 	})
 	web := &http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 
+	log.Print("serving on ", address)
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
 		if err := web.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {

@@ -23,7 +23,7 @@ func addContinueFlags(cmd *cobra.Command) *continueFlags {
 	return c
 }
 
-func (a *app) takeOver(ctx context.Context, given *specFlags, flags *continueFlags) error {
+func (a *app) takeOver(ctx context.Context, given *specFlags, flags *continueFlags, from *run.Restoration) error {
 	if given.spec.To == "" {
 		return spec.Errorf("--continue needs --to, the target to go on with")
 	}
@@ -38,7 +38,7 @@ func (a *app) takeOver(ctx context.Context, given *specFlags, flags *continueFla
 	}
 	defer conn.Close()
 	c := run.Continuation{
-		Name: given.spec.Name, Target: t, Catalogs: a.host.Targets.Catalogs, Registry: conn.Registry, Start: given.spec.Start, FreshState: flags.freshState,
+		Name: given.spec.Name, Target: t, Catalogs: a.host.Targets.Catalogs, Registry: conn.Registry, Start: given.spec.Start, FreshState: flags.freshState, Restore: from,
 		Edit:    func(s *spec.Spec) error { return s.Apply(given.flags) },
 		Confirm: func(doubt string) bool { return flags.yes || a.ask(ctx, doubt) },
 	}
@@ -46,10 +46,10 @@ func (a *app) takeOver(ctx context.Context, given *specFlags, flags *continueFla
 	if err != nil {
 		return err
 	}
-	return printResult(a, done.Takeover, func(w io.Writer) { printContinued(w, done) })
+	return printResult(a, done.Takeover, func(w io.Writer) { printContinued(w, done, from) })
 }
 
-func printContinued(w io.Writer, done run.Continued) {
+func printContinued(w io.Writer, done run.Continued, from *run.Restoration) {
 	p, next := done.Pipeline, done.Position.Through+1
 	fmt.Fprintln(w, done.Takeover)
 	if done.Unclaimed > 0 {
@@ -59,7 +59,9 @@ func printContinued(w io.Writer, done run.Continued) {
 	if p.Spec.WritesOutputs() {
 		next = p.Source.First
 	}
-	if p.Spec.HasState() && !done.InPlace {
+	if from != nil {
+		printRestored(w, from)
+	} else if p.Spec.HasState() && !done.InPlace {
 		fmt.Fprintf(w, "Its state begins empty, at sequence %d.\n", next)
 	}
 	source := fmt.Sprintf("It reads stream %s from sequence %d.", p.Source.Stream, next)

@@ -21,11 +21,13 @@ func (a *app) createCommand() *cobra.Command {
 		Example: `  millrace create orders --to s3://lake/orders --window 1m --destination 'dt=%Y-%m-%d'
   millrace create totals --stream ORDERS --key customer --aggregate 'count,sum(amount)'
   millrace create orders -f pipeline.yaml
+  millrace create totals --restore totals.state --key-groups 256
   millrace create orders --continue --to s3://lake/orders`,
 		Args: arguments(0, 1),
 	}
 	given := addSpecFlags(cmd)
 	makeBucket := cmd.Flags().Bool("make-bucket", false, "make the bucket of --to if it does not exist")
+	restore := cmd.Flags().String("restore", "", "start with the state and the spec in this `file` of millrace export; flags change the spec")
 	continuing := addContinueFlags(cmd)
 	a.addNATSFlags(cmd)
 	a.addS3Flags(cmd)
@@ -33,8 +35,10 @@ func (a *app) createCommand() *cobra.Command {
 		if err := given.read(args...); err != nil {
 			return err
 		}
-		if continuing.on {
-			return a.takeOver(cmd.Context(), given, continuing)
+		if *restore != "" {
+			return a.restore(cmd.Context(), *restore, given, continuing, *makeBucket)
+		} else if continuing.on {
+			return a.takeOver(cmd.Context(), given, continuing, nil)
 		} else if continuing.freshState {
 			return spec.Errorf("--fresh-state needs --continue")
 		}
@@ -43,12 +47,19 @@ func (a *app) createCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) create(ctx context.Context, given *specFlags, makeBucket bool) (err error) {
+func (a *app) create(ctx context.Context, given *specFlags, makeBucket bool) error {
 	repeats := given.settleRepeats(ctx)
 	s := given.spec
 	if err := s.Normalize(); err != nil {
 		return err
 	}
+	return a.createBy(ctx, s, makeBucket, func(registry *control.Registry, t *target.Target) (*control.Pipeline, error) {
+		return run.Create(ctx, registry, run.AsStored(ctx, registry, s, repeats), t)
+	})
+}
+
+// createBy opens what a create of a normalized spec needs, and says what it has made.
+func (a *app) createBy(ctx context.Context, s spec.Spec, makeBucket bool, create func(*control.Registry, *target.Target) (*control.Pipeline, error)) (err error) {
 	var t *target.Target
 	if s.HasFiles() {
 		if makeBucket {
@@ -66,8 +77,7 @@ func (a *app) create(ctx context.Context, given *specFlags, makeBucket bool) (er
 		return err
 	}
 	defer conn.Close()
-	s = run.AsStored(ctx, conn.Registry, s, repeats)
-	p, err := run.Create(ctx, conn.Registry, s, t)
+	p, err := create(conn.Registry, t)
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,8 @@ type Continuation struct {
 	Start string
 	// FreshState lets a keyed stage, and --dedupe, begin with no state.
 	FreshState bool
+	// Restore, if set, is the state with which they begin instead.
+	Restore *Restoration
 	// Confirm, if set, is asked about what cannot be checked.
 	Confirm func(doubt string) bool
 
@@ -76,13 +78,18 @@ func (c *Continuation) run(ctx context.Context) (done Continued, err error) {
 	if err != nil {
 		return done, err
 	}
-	done.InPlace = halted != nil && halted.CanRejoin() && (!c.FreshState || !halted.Spec.HasKeyed())
+	done.InPlace = halted != nil && halted.CanRejoin() && (!c.FreshState && c.Restore == nil || !halted.Spec.HasKeyed())
 	next, err := c.readState(ctx, halted)
 	if err != nil {
 		return done, err
 	}
-	if next.Spec.HasState() && !done.InPlace && !c.FreshState {
-		return done, spec.Errorf("its pipeline had state, which is not in the target; restore NATS to keep that, or give --fresh-state to go on with none")
+	if next.Spec.HasState() && !done.InPlace && !c.FreshState && c.Restore == nil {
+		return done, spec.Errorf("its pipeline had state, which is not in the target; restore NATS to keep that, give --restore with an export, or give --fresh-state to go on with none")
+	}
+	if c.Restore != nil {
+		if err := c.checkRestore(ctx, next.Spec); err != nil {
+			return done, err
+		}
 	}
 	if next.Spec.WritesOutputs() && !next.Spec.OwnsSource() && c.Start == "" {
 		return done, spec.Errorf("its files hold outputs, and do not say how far the source was read; say where to go on with --start: all, new, a sequence or a time")
@@ -94,7 +101,11 @@ func (c *Continuation) run(ctx context.Context) (done Continued, err error) {
 		done.Succeeded, err = finalizer.TakeOver(ctx, finalizer.Succession{
 			Pipeline: p, Store: c.Target, Catalogs: c.Catalogs, From: c.head.ID, First: cmp.Or(c.kept.Source.First, c.origin.First, 1), InPlace: done.InPlace,
 			Decide: func(ctx context.Context, at finalizer.Standing) (finalizer.Course, error) {
-				return c.decide(ctx, p, done.InPlace, at)
+				course, err := c.decide(ctx, p, done.InPlace, at)
+				if err == nil && c.Restore != nil {
+					err = c.Restore.join(ctx, p, &course.Origin)
+				}
+				return course, err
 			},
 		})
 		if err != nil {

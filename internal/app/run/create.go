@@ -15,20 +15,32 @@ import (
 // Create stores a pipeline for the services to run, or returns the one that has
 // the same spec. The target is the open s.To, or nil without a files stage.
 func Create(ctx context.Context, registry *control.Registry, s spec.Spec, t *target.Target) (*control.Pipeline, error) {
-	draft := control.Draft{Spec: s, Named: true}
+	return create(ctx, registry, control.Draft{Spec: s, Named: true}, t)
+}
+
+// create takes the target after the draft's own Prepare, since a pipeline that has its target counts as prepared.
+func create(ctx context.Context, registry *control.Registry, draft control.Draft, t *target.Target) (*control.Pipeline, error) {
 	if t != nil {
 		if _, err := target.ReadOwner(ctx, t); errors.Is(err, objstore.ErrNotFound) {
 			if err := checkOutside(ctx, t); err != nil {
 				return nil, err
 			}
 		}
-		draft.Prepare = ClaimTarget(ctx, t, "")
+		before, claim := draft.Prepare, ClaimTarget(ctx, t, "")
+		draft.Prepare = func(p *control.Pipeline) error {
+			if before != nil {
+				if err := before(p); err != nil {
+					return err
+				}
+			}
+			return claim(p)
+		}
 	}
 	p, err := registry.Create(ctx, draft)
 	if _, exists := errors.AsType[*control.ExistsError](err); exists {
 		return nil, fmt.Errorf("%w; choose another name, or update or delete that one", err)
 	} else if err != nil {
-		return nil, adviseIfOwned(err, s.To)
+		return nil, adviseIfOwned(err, draft.Spec.To)
 	}
 	warn(ctx, p.Spec.Doubts())
 	warnOfStream(ctx, p)

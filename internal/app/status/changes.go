@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
@@ -12,7 +13,7 @@ const revisionsListed = 5
 
 // Barrier is the one source sequence at which the stages have stopped, or are about to.
 type Barrier struct {
-	// For is "pause" or "revision".
+	// For is "pause", "export" or "revision".
 	For string `json:"for"`
 	// Through is the last sequence before it. It can rise until the stages are near.
 	Through uint64 `json:"through"`
@@ -28,7 +29,10 @@ func describeBarrier(state control.State) *Barrier {
 	b := &Barrier{For: "revision", Through: state.Barrier.Through, Reached: state.Barrier.Reached}
 	if state.Barrier.Pause {
 		b.For = "pause"
+	} else if state.Barrier.Holder != "" && state.Barrier.Next == nil {
+		b.For = "export"
 	}
+	purpose := strings.Replace("a "+b.For, "a e", "an e", 1)
 	switch {
 	case b.Reached:
 		b.Text = fmt.Sprintf("every stage has stopped after sequence %d, and later messages wait in the source", b.Through)
@@ -36,9 +40,9 @@ func describeBarrier(state control.State) *Barrier {
 	case state.Barrier.Rewrite != 0:
 		b.Text = fmt.Sprintf("the stages have stopped after sequence %d, and a keyed worker is to rewrite the state for the revision", b.Through)
 	case state.Barrier.Placed:
-		b.Text = fmt.Sprintf("the stages are committing up to sequence %d, for a %s", b.Through, b.For)
+		b.Text = fmt.Sprintf("the stages are committing up to sequence %d, for %s", b.Through, purpose)
 	default:
-		b.Text = fmt.Sprintf("the stages are to stop at sequence %d or soon after, for a %s", b.Through, b.For)
+		b.Text = fmt.Sprintf("the stages are to stop at sequence %d or soon after, for %s", b.Through, purpose)
 	}
 	return b
 }

@@ -44,6 +44,9 @@ type Barrier struct {
 	Revision int        `json:"revision,omitempty"`
 	// Rewrite is the generation in which the keyed state is being written for Next, once the stages have stopped.
 	Rewrite int `json:"rewrite,omitempty"`
+	// Holder keeps the barrier from being reached Until a time: see Hold.
+	Holder string    `json:"holder,omitempty"`
+	Until  time.Time `json:"until,omitzero"`
 	// End is the source's last sequence, if the pipeline was ended while the barrier stood.
 	End *uint64 `json:"end,omitempty"`
 }
@@ -169,6 +172,9 @@ func (p *Pipeline) Cross(ctx context.Context) error {
 }
 
 func (p *Pipeline) tryCrossing(ctx context.Context, b *Barrier) error {
+	if b.held() {
+		return nil
+	}
 	if p.Spec.WritesOutputs() && b.Outputs == nil {
 		return p.placeOutputs(ctx, b)
 	}
@@ -179,7 +185,7 @@ func (p *Pipeline) tryCrossing(ctx context.Context, b *Barrier) error {
 		}
 	}
 	return p.change(ctx, func(s *State) error {
-		if s.Barrier == nil || s.Barrier.Number != b.Number || s.Barrier.Rewrite != 0 || s.Barrier.Reached {
+		if s.Barrier == nil || s.Barrier.Number != b.Number || s.Barrier.Rewrite != 0 || s.Barrier.held() || s.Barrier.Reached {
 			return nil
 		}
 		return s.reach()

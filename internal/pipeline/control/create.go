@@ -27,6 +27,8 @@ type Draft struct {
 	Inputs string
 	// Named says that the name was given, and is not a run's default.
 	Named bool
+	// Restored is the checksum of the export that Prepare restores.
+	Restored string
 	// Prepare, if set, is called with the pipeline before any service can see
 	// it. If it fails, the pipeline is not made.
 	Prepare func(*Pipeline) error
@@ -68,7 +70,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	room.Of(r.js).Lay(ctx)
 	fresh := State{
 		ID: newID(), Spec: d.Spec, Revision: 1, Expands: true, Created: time.Now().UTC(),
-		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs, Named: d.Named,
+		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs, Named: d.Named, Restored: d.Restored,
 	}
 	if fresh.Columns == "" {
 		fresh.Columns = d.Spec.WithPartitionColumns(d.Columns)
@@ -80,7 +82,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 		state, err := r.change(ctx, d.Spec.Name, func(s *State) error {
 			if s.Phase == Deleted {
 				*s = fresh
-			} else if s.Phase == Creating && (len(spec.Diff(s.Spec, d.Spec)) > 0 || s.Inputs != d.Inputs) {
+			} else if s.Phase == Creating && (len(spec.Diff(s.Spec, d.Spec)) > 0 || s.Inputs != d.Inputs || s.Restored != d.Restored) {
 				s.Phase = Deleting // an interrupted create, which nothing has used
 			}
 			return nil
@@ -98,6 +100,8 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 			}
 		case len(differences) > 0:
 			return nil, &spec.Error{Err: &ExistsError{d.Spec.Name, differences}}
+		case d.Restored != "" && state.Restored != d.Restored:
+			return nil, spec.Errorf("pipeline %s exists, and was not made from this export; choose another name", d.Spec.Name)
 		case state.Inputs != d.Inputs:
 			return nil, spec.Errorf("pipeline %s has just been made from other input; is another run using its name?", d.Spec.Name)
 		default:

@@ -78,6 +78,8 @@ type State struct {
 	Outputs Outputs `json:"outputs,omitzero"`
 	// Skips are the IDs of the calls that a worker is to make dead letters of, if it is stuck on one.
 	Skips []uint64 `json:"skips,omitempty"`
+	// Restored is the checksum of the export with which the pipeline was made.
+	Restored string `json:"restored,omitempty"`
 	// Since has, for each aggregate that was added later, the first sequence that it counts.
 	Since map[string]uint64 `json:"since,omitempty"`
 	// Inputs is the fingerprint of the files with which run made the pipeline.

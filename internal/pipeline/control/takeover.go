@@ -53,6 +53,7 @@ func (r *Registry) Continue(ctx context.Context, kept State, origin source.Origi
 	fresh := kept
 	fresh.ID, fresh.Created, fresh.Phase = newID(), time.Now().UTC(), Creating
 	fresh.Last, fresh.Expired, fresh.Replays, fresh.Outputs = 0, 0, Replays{}, Outputs{}
+	fresh.Since, fresh.Restored = nil, ""
 	fresh.Source = source.Origin{Stream: origin.Stream, Created: origin.Created, First: 1}
 	if fresh.liftBarrier(); fresh.Spec.OwnsSource() {
 		fresh.Source.Stream = r.handle(fresh).In().Name()
@@ -139,6 +140,7 @@ func (s *State) catchUp(kept State) {
 		s.Columns, s.Schemas, s.Revisions = kept.Columns, kept.Schemas, kept.Revisions
 	}
 	if kept.Revision > s.Revision || kept.Barriers > s.Barriers {
+		kept.Spec.KeyGroups, kept.Spec.Aggregate = s.Spec.KeyGroups, s.Spec.Aggregate // the form of the state that NATS has
 		s.Spec, s.Barrier = kept.Spec, kept.Barrier
 	}
 	for _, r := range requires {

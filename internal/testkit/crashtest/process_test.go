@@ -201,6 +201,11 @@ func (p *process) commands(ctx context.Context) error {
 				return err
 			}
 		}
+		if onDisk := p.world.shape.onDisk; onDisk != nil && i < len(p.world.shape.inputs)-1 {
+			if err := onDisk(ctx, chain[0], p.world.spool); err != nil {
+				return err
+			}
+		}
 		if from += events; !chain[0].Spec.Batch {
 			if err := p.world.catchUp(ctx, chain[0]); err != nil {
 				return err

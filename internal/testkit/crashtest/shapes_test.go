@@ -43,6 +43,8 @@ type shape struct {
 	inputs []int
 	// between, if set, is done after each input but the last, before that is worked off.
 	between func(ctx context.Context, p *control.Pipeline, input int) error
+	// onDisk is the same, with a directory that all processes share.
+	onDisk func(ctx context.Context, p *control.Pipeline, dir string) error
 	// check, if set, takes the place of the oracle, which knows of no mended event.
 	check func(*world, *control.Pipeline) error
 }
@@ -103,5 +105,5 @@ func manyGroups() shape {
 }
 
 func smallShapes() []shape {
-	return []shape{iceberg(), bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), deduplicated(), windowRows(), revised(), paused(), regrouped(), setKeys(), replayed(), replayedInPlace()}
+	return []shape{iceberg(), bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), deduplicated(), windowRows(), revised(), paused(), regrouped(), restored(), setKeys(), replayed(), replayedInPlace()}
 }

@@ -20,7 +20,7 @@ export function notices(view) {
   const p = view.pipeline;
   return [
     p.halt && notice("halted", `Halted ${age(view, p.halt.time)} ago${p.halt.role ? ` by the ${p.halt.role}` : ""}`, p.halt.reason, p.halt.remedy),
-    p.barrier && notice("paused", p.barrier.reached ? "Paused" : `Stopping for a ${p.barrier.for}`, p.barrier.text, !p.halt && p.barrier.remedy),
+    p.barrier && notice("paused", p.barrier.reached ? "Paused" : `Stopping for ${p.barrier.for === "export" ? "an" : "a"} ${p.barrier.for}`, p.barrier.text, !p.halt && p.barrier.remedy),
     p.error && notice("unknown", "This pipeline cannot be read", p.error),
     p.stages.map((s) => s.problems.map((problem) => notice(s.health,
       `${STAGES[s.name]}: ${words(s.health)}${problem.since ? ` for ${age(view, problem.since)}` : ""}`, problem.text, problem.remedy))),
