@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/app/service"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -32,7 +33,7 @@ func Create(ctx context.Context, js jetstream.JetStream, specText string) error 
 	var t *target.Target
 	if s.HasFiles() {
 		var err error
-		if t, err = (run.Host{Targets: target.Config{S3: s3.FromEnv()}}).OpenTarget(ctx, s.To); err != nil {
+		if t, err = (run.Host{Targets: target.Config{S3: s3.FromEnv(), Catalogs: table.AccessFromEnv()}}).OpenTarget(ctx, s.To); err != nil {
 			return err
 		}
 		defer t.Close()

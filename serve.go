@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/app/run"
 	"github.com/millrace/millrace/internal/app/service"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -76,7 +77,7 @@ func Serve(ctx context.Context, js jetstream.JetStream, c Config) error {
 }
 
 func (c Config) parts() (host run.Host, services run.Services, err error) {
-	host = run.Host{Handlers: c.Handlers, Targets: target.Config{S3: s3.FromEnv()}}
+	host = run.Host{Handlers: c.Handlers, Targets: target.Config{S3: s3.FromEnv(), Catalogs: table.AccessFromEnv()}}
 	host.Targets.Allow, err = target.ParseAllowList(c.AllowTargets)
 	services.Only = slices.Clone(c.Pipelines)
 	for _, role := range slices.Compact(slices.Sorted(slices.Values(c.Roles))) {

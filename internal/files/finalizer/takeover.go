@@ -97,7 +97,7 @@ func TakeOver(ctx context.Context, s Succession) (*Succeeded, error) {
 	}
 	t := &takeover{Succession: s, announced: math.MaxInt64}
 	t.term = &term{Service: New(nil, "takeover"), p: p, store: share.Watched(s.Store), config: config, silent: true}
-	t.Catalogs, t.log = s.Catalogs, p.Meta().Log(p.Meta().Subject(checkpointSubject))
+	t.term.Catalogs, t.log = s.Catalogs, p.Meta().Log(p.Meta().Subject(checkpointSubject))
 	if _, err := t.log.Claim(ctx, t.process); err != nil {
 		return nil, fmt.Errorf("claiming the checkpoint log: %w", err)
 	}
