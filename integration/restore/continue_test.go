@@ -122,7 +122,7 @@ func TestATableGoesOnWithItsReplays(t *testing.T) {
 	r.serve()
 	r.workOff("orders", 1, 25)
 	mend := func(id int) string {
-		return fmt.Sprintf(`dead-letters p | grep 'id\\":%d,' | sed s/\\\\\"never/\\\\\"2020-01-01T00:00:00Z/ | %s replay p -`, id, r.program)
+		return fmt.Sprintf(`dead-letters p | grep 'id\\":%d,' | sed s/never/2020-01-01T00:00:00Z/g | %s replay p -`, id, r.program)
 	}
 	r.run(mend(7), "Replayed 1")
 	r.run("pause p")
