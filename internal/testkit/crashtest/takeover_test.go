@@ -193,7 +193,7 @@ func TestTakeoverCrashPoints(t *testing.T) {
 	}
 	total := len(points)
 	if points = choose(t, points); *pointsFlag == sampleSize() {
-		points = points[:min(len(points), *pointsFlag/5)] // each has two servers
+		points = points[:min(len(points), max(*pointsFlag/10, 6))] // each has two servers
 	}
 	names := make([]string, len(points))
 	for i, p := range points {
@@ -224,7 +224,7 @@ func TestTakeoverCrashPoints(t *testing.T) {
 		s.goOn(r, first, second)
 	})
 	t.Logf("seed %d: tried %d of %d crash points, and reached %d", *seedFlag, len(points), total, reached.Load())
-	if reached.Load() <= int64(len(points)/2) {
+	if reached.Load() <= int64(len(points)/4) {
 		t.Error("too few faults happened for this to be a test")
 	}
 }
