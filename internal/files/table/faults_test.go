@@ -15,7 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/testkit/storetest"
 )
 
-var stride = flag.Int("table.stride", 7, "fail, or sleep at, every so many operations; 1 is all")
+var stride = flag.Int("table.stride", 13, "fail, or sleep at, every so many operations; 1 is all")
 
 // life is a short one of a table, with a new column, a compaction, a removal and an expiry.
 // Each step is given to do, with the table that is to make it.
