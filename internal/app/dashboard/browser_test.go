@@ -61,7 +61,7 @@ func newSite(t *testing.T) site {
 	for _, p := range s.pipelines {
 		s.must(p.Report(t.Context(), control.Keyed, control.Progress{Workers: []control.Worker{{ID: "node1", Groups: []int{0, 1}}}}))
 	}
-	s.must(s.pipelines["region-28"].Halt(t.Context(), control.KeyedWorker, "a stray key"))
+	s.must(s.pipelines["region-28"].Halt(t.Context(), control.KeyedWorker, &control.Halt{Reason: "a stray key"}))
 	s.report(123_456_789)
 	for n := range int64(3) {
 		event := commit.Event{
@@ -198,6 +198,6 @@ func (s site) theTitleIsCurrentInTheBackground() {
 	s.Open(s.url+"/?pipeline=orders", laptop)
 	s.want("document.title", "(1 halted) orders: keeping up · Millrace")
 	s.Eval(`Object.defineProperty(document, "hidden", {value: true})`)
-	s.must(s.pipelines["orders"].Halt(s.t.Context(), control.Writer, "a stray key"))
+	s.must(s.pipelines["orders"].Halt(s.t.Context(), control.Writer, &control.Halt{Reason: "a stray key"}))
 	s.Await(`document.title === "(2 halted) orders: halted · Millrace"`)
 }

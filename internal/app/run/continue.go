@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/finalizer"
@@ -58,8 +57,8 @@ func (c *Continuation) Run(ctx context.Context) (done Continued, err error) {
 		err = fmt.Errorf("%w; restore it, or move it away to go on without it", err)
 	} else if errors.Is(err, finalizer.ErrComplete) || errors.Is(err, target.ErrNoOutput) {
 		err = mistake(err)
-	} else if halt, ok := errors.AsType[*control.Halt](err); ok {
-		err = errors.New(strings.ReplaceAll(halt.Reason, "run millrace update", "give this command again"))
+	} else if halt, ok := errors.AsType[*control.Halt](err); ok && halt.Kind.Mend() != "" {
+		err = fmt.Errorf("%w; %s and give this command again", halt, halt.Kind.Mend())
 	}
 	if err != nil {
 		return done, fmt.Errorf("continuing %s: %w", c.Target.Location, err)
@@ -153,9 +152,12 @@ func giveUp(ctx context.Context, p *control.Pipeline) error {
 	if err := checkUnread(ctx, p); err != nil {
 		return err
 	}
-	if holds, err := p.Source.HoldsEvents(ctx); err != nil {
+	if !p.Spec.OwnsSource() {
+		return p.Delete(ctx)
+	}
+	if records, _, err := p.Source.Count(ctx, 0); err != nil {
 		return err
-	} else if holds {
+	} else if records > 0 {
 		return spec.Errorf("the stream of pipeline %[1]s holds events, which would go with its state; %[2]s. Run that and `millrace delete %[1]s`, then give this command again", p.Spec.Name, p.Rescue())
 	}
 	return p.Delete(ctx)

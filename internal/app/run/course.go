@@ -38,6 +38,9 @@ func (c *Continuation) decide(ctx context.Context, p *control.Pipeline, inPlace 
 	}
 	course.Rereads = course.Start == 0 && found.Whole
 	course.Origin = source.Origin{Stream: p.Source.Stream, Created: c.origin.Created, First: start, Held: c.origin.Held, Stop: c.origin.Stop}
+	if course.Start == 0 {
+		course.Origin.Held = c.kept.Source.Held // or what has been deleted since then would pass for holes from before
+	}
 	if inPlace {
 		course.Origin.First = min(start, p.Source.First)
 		err = checkKeyed(ctx, p, found, start)

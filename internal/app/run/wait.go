@@ -26,8 +26,8 @@ func Wait(ctx context.Context, p *control.Pipeline) error {
 		return await(ctx, p, untilDone)
 	}
 	last, err := p.Source.Last(ctx)
-	if reason, halts := p.Explain(ctx, control.Files, err); halts {
-		return fmt.Errorf("pipeline %s halts once a service looks at it: %s", p.Spec.Name, reason)
+	if halt := p.Explain(ctx, control.Files, err); halt != nil {
+		return fmt.Errorf("pipeline %s halts once a service looks at it: %s", p.Spec.Name, halt.Reason)
 	} else if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func await(ctx context.Context, p *control.Pipeline, seq uint64) error {
 	for wait, told := time.Second, false; ; {
 		changed := p.Changed()
 		switch state := p.State(); {
-		case state.Halt.AdvisesContinuing():
+		case state.Halt != nil && state.Halt.Kind != "":
 			return fmt.Errorf("pipeline %s is halted: %s", p.Spec.Name, state.Halt.Reason)
 		case state.Halt != nil:
 			return fmt.Errorf("pipeline %[1]s is halted: %[2]s\nonce that is mended, `millrace update %[1]s` clears the halt", p.Spec.Name, state.Halt.Reason)

@@ -231,9 +231,9 @@ func (s *Supervisor) keep(ctx context.Context, p *control.Pipeline, role Role, t
 		} else if missing > 6 {
 			err = control.Lostf("%v: it was deleted", err)
 		}
-		if reason, halts := p.Explain(ctx, role.Stage, err); halts {
-			log.Error().Msg("halting the pipeline: " + reason)
-			if err = p.Halt(ctx, role.Name, reason); err == nil {
+		if halt := p.Explain(ctx, role.Stage, err); halt != nil {
+			log.Error().Msg("halting the pipeline: " + halt.Reason)
+			if err = p.Halt(ctx, role.Name, halt); err == nil {
 				continue
 			}
 		}

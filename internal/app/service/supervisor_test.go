@@ -168,7 +168,7 @@ func TestOnlyTheNamedPipelinesAreServed(t *testing.T) {
 
 func TestAHaltStopsOnePipelineUntilItIsUpdated(t *testing.T) {
 	for reason, cause := range map[string]error{
-		"out of order":   control.Haltf("out of order"),
+		"out of order":   control.Haltf(control.TooManyFiles, "out of order"),
 		"--accept-gap":   fmt.Errorf("reading: %w", &source.GapError{GapError: streams.GapError{Stream: "S", First: 1, Last: 2}}),
 		"restore NATS":   &streams.LostError{Stream: "S"},
 		"cannot be used": &streams.DamageError{Stream: "S"},
@@ -206,7 +206,7 @@ func TestAnotherProcessesHaltStopsTheLoop(t *testing.T) {
 	a := r.create("a")
 	r.start()
 	r.awaitRunning("a@1")
-	r.check(a.Halt(t.Context(), "other", "out of order"))
+	r.check(a.Halt(t.Context(), "other", &control.Halt{Reason: "out of order"}))
 	r.awaitRunning()
 }
 

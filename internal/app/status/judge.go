@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
@@ -35,10 +36,12 @@ func judge(f facts, processes []control.Process, now time.Time) Pipeline {
 	}
 	if halt := state.Halt; halt != nil {
 		remedy := haltRemedy(p.Name, halt.Reason)
-		if state.ID == "" {
-			remedy = "the stored spec cannot be read: use the build that wrote it, or restore NATS"
+		if halt.Kind == control.SpecDamaged {
+			remedy = "restore stream " + layout.Registry + " from a backup"
+		} else if state.ID == "" {
+			remedy = "the stored spec cannot be read: use the build that wrote it"
 		}
-		p.Health, p.Halt = Halted, &Halt{Reason: halt.Reason, Remedy: remedy, Role: halt.Role, Time: halt.Time}
+		p.Health, p.Halt = Halted, &Halt{Kind: string(halt.Kind), Reason: halt.Reason, Remedy: remedy, Role: halt.Role, Time: halt.Time}
 	}
 	return p
 }

@@ -146,7 +146,7 @@ func TestBrokenPipelinesHideNoOther(t *testing.T) {
 		return controltest.Create(t, js, spec.Spec{Name: name, Keyed: spec.Keyed{Key: "k", Aggregate: "count"}})
 	}
 	check(t, js.DeleteStream(t.Context(), create("lost").In().Name()))
-	check(t, create("stopped").Halt(t.Context(), control.KeyedWorker, "a stray key"))
+	check(t, create("stopped").Halt(t.Context(), control.KeyedWorker, &control.Halt{Reason: "a stray key"}))
 	check(t, create("whole").Report(t.Context(), control.Keyed, control.Progress{Done: true}))
 	_, err := js.Publish(t.Context(), "millrace.future.spec", []byte(`{"v":99}`))
 	check(t, err)

@@ -101,6 +101,7 @@ type Pipeline struct {
 
 // Halt is why a pipeline has stopped, and how to go on.
 type Halt struct {
+	Kind   string    `json:"kind,omitempty"`
 	Reason string    `json:"reason"`
 	Remedy string    `json:"remedy"`
 	Role   string    `json:"role,omitempty"`

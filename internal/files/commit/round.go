@@ -102,6 +102,9 @@ func (r *Round) Plan() (*Plan, error) {
 	return plan, nil
 }
 
+// ErrTooMany is in the error of a round that makes more files than --max-files allows.
+var ErrTooMany = errors.New("over the limit")
+
 // checkSize refuses a round that is too large, before its plan takes the memory.
 func (r *Round) checkSize() error {
 	destinations, files := 0, 0
@@ -114,9 +117,9 @@ func (r *Round) checkSize() error {
 	if most := r.config.MaxFiles; destinations <= max(maxCommitDestinations, most) && files <= max(maxCommitFiles, most) {
 		return nil
 	}
-	return fmt.Errorf("commit %d makes %d files in %d destinations, which is over the limit, since each takes memory; "+
+	return fmt.Errorf("commit %d makes %d files in %d destinations, which is %w, since each takes memory; "+
 		"a coarser --destination or fewer --shards spare later commits that; `millrace update %s --max-files %d` lets this one through",
-		r.First, files, destinations, r.config.Pipeline, max(files, destinations))
+		r.First, files, destinations, ErrTooMany, r.config.Pipeline, max(files, destinations))
 }
 
 // shard divides a destination's sorted temp objects among its final files.

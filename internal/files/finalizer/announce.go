@@ -8,6 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/versioned"
 )
 
 // announce relays the manifests' events, each exactly once: the last message on
@@ -25,7 +26,7 @@ func (t *term) announce(ctx context.Context, manifests []*commit.Manifest) error
 }
 
 func (t *term) relay(ctx context.Context, fence *streams.Fence, manifests []*commit.Manifest) error {
-	number, begun, err := nextEvent(ctx, fence)
+	number, begun, err := t.nextEvent(ctx, fence)
 	if err != nil {
 		return err
 	}
@@ -48,14 +49,16 @@ func (t *term) relay(ctx context.Context, fence *streams.Fence, manifests []*com
 }
 
 // nextEvent returns the first commit that the subject lacks events of, and the last that it has of that one.
-func nextEvent(ctx context.Context, fence *streams.Fence) (number int64, begun *commit.Event, err error) {
+func (t *term) nextEvent(ctx context.Context, fence *streams.Fence) (number int64, begun *commit.Event, err error) {
 	m, err := fence.Sync(ctx)
 	if err != nil || m == nil {
 		return 0, nil, err
 	}
 	last, err := commit.DecodeEvent(m.Data)
-	if err != nil {
-		return 0, nil, unreadable(fmt.Sprintf("%s, sequence %d", m.Subject, m.Seq), err)
+	if versioned.IsNewer(err) {
+		return 0, nil, control.Haltf(control.NewerBuild, "%s, sequence %d: %v", m.Subject, m.Seq, err)
+	} else if err != nil {
+		return 0, nil, control.Foreign(t.p.Committed().Name(), m)
 	}
 	if last.Part+1 < last.Parts {
 		return last.Commit, &last, nil

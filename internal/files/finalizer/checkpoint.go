@@ -33,7 +33,7 @@ func (t *term) load(ctx context.Context) error {
 		}
 		t.read, t.saved = e.Position.Seq, len(e.Data)
 		if t.gatherer, t.committed, err = commit.Restore(t.config, e.Data); err != nil {
-			return unreadable(fmt.Sprintf("%s, sequence %d", e.Subject, e.Seq), err)
+			return unreadable(control.WritesLost, fmt.Sprintf("%s, sequence %d", e.Subject, e.Seq), err)
 		}
 		return nil
 	})
@@ -100,13 +100,13 @@ func (t *term) trim(ctx context.Context) error {
 func (t *term) checkOwner(ctx context.Context) error {
 	switch owner, err := target.ReadOwner(ctx, t.store); {
 	case errors.Is(err, objstore.ErrNotFound):
-		return control.Haltf("%s has no %s: the target was removed or replaced; %s", t.p.Spec.To, commit.OwnerKey, t.p.LostTargetRemedy())
+		return control.Haltf(control.TargetGone, "%s has no %s: the target was removed or replaced", t.p.Spec.To, commit.OwnerKey)
 	case err != nil:
-		return unreadable(t.p.Spec.To, err)
+		return unreadable(control.TargetDamaged, t.p.Spec.To, err)
 	case owner.ID != t.p.ID && owner.Since > 0:
 		return t.checkTakenOver(ctx, owner)
 	case owner.ID != t.p.ID || owner.Clearing:
-		return control.Haltf("%s is no longer this pipeline's: %v; %s", t.p.Spec.To, &target.OwnedError{Owner: owner}, t.p.Rescue())
+		return control.Haltf(control.TargetTaken, "%s is no longer this pipeline's: %v", t.p.Spec.To, &target.OwnedError{Owner: owner})
 	}
 	return nil
 }
@@ -138,7 +138,7 @@ func (t *term) checkLastManifest(ctx context.Context) error {
 	}
 	_, err := t.readManifest(ctx, t.p.ID, t.commits-1)
 	if errors.Is(err, objstore.ErrNotFound) {
-		return control.Haltf("%s is missing, though that commit was made; restore the target, then run millrace update", commit.ManifestKey(t.commits-1))
+		return control.Haltf(control.TargetDamaged, "%s is missing, though that commit was made", commit.ManifestKey(t.commits-1))
 	}
 	return err
 }
@@ -151,22 +151,22 @@ func (t *term) readManifest(ctx context.Context, pipelineID string, number int64
 	}
 	m, err := commit.DecodeManifest(data)
 	if err != nil {
-		return nil, unreadable(key, err)
+		return nil, unreadable(control.TargetDamaged, key, err)
 	}
 	if m.PipelineID != pipelineID || m.Commit != number {
-		return nil, control.Haltf("%s is the manifest of commit %d of pipeline %s (ID %s); restore the right one, then run millrace update", key, m.Commit, m.Pipeline, m.PipelineID)
+		return nil, control.Haltf(control.TargetDamaged, "%s is the manifest of commit %d of pipeline %s (ID %s)", key, m.Commit, m.Pipeline, m.PipelineID)
 	}
 	return m, nil
 }
 
 // unreadable turns a *commit.FormatError into a halt that says where it is.
-func unreadable(where string, err error) error {
+func unreadable(damaged control.HaltKind, where string, err error) error {
 	switch _, ok := errors.AsType[*commit.FormatError](err); {
 	case !ok:
 		return err
 	case versioned.IsNewer(err):
-		return control.Haltf("%s: %v, then run millrace update", where, err)
+		return control.Haltf(control.NewerBuild, "%s: %v", where, err)
 	default:
-		return control.Haltf("%s: %v; restore it, then run millrace update", where, err)
+		return control.Haltf(damaged, "%s: %v", where, err)
 	}
 }

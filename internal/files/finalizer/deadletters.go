@@ -27,7 +27,7 @@ func (t *term) keepDeadLetters(ctx context.Context, files []commit.DeadLetters) 
 			return control.Lostf("%s holds other dead letters than its bundle's winner announced: it is damaged, or NATS has lost writes", d.Name)
 		}
 		if err != nil {
-			return haltIfFinal(fmt.Errorf("keeping dead letters: %w", err))
+			return haltIfFinal(control.TempLost, fmt.Errorf("keeping dead letters: %w", err))
 		}
 	}
 	return nil
@@ -43,7 +43,7 @@ func (t *term) reject(ctx context.Context, m *streams.Message, reason error) err
 	// Another program's message is its own problem. One from a newer writer holds
 	// records that no other attempt will bring.
 	if _, newer := errors.AsType[*commit.FormatError](reason); newer && !t.config.External {
-		return unreadable(fmt.Sprintf("%s, sequence %d", m.Subject, m.Seq), reason)
+		return unreadable(control.WritesLost, fmt.Sprintf("%s, sequence %d", m.Subject, m.Seq), reason)
 	}
 	letter := deadletter.Letter{V: commit.Version, Stage: control.Finalizer, Reason: reason.Error(), Seq: m.Seq, Subject: m.Subject, Data: m.Data}
 	key := commit.RejectedKey(m.Seq)

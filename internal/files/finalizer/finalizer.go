@@ -88,7 +88,7 @@ func (s *Service) Run(ctx context.Context, p *control.Pipeline, store objstore.S
 	}
 	config, err := configOf(p)
 	if err != nil {
-		return control.Haltf("the stored spec cannot name files: %v; run the finalizer of the build that created it, then run millrace update", err)
+		return control.Haltf(control.NewerBuild, "the stored spec cannot name files in this build: %v", err)
 	}
 	for {
 		t := &term{Service: s, p: p, store: share.Watched(store), config: config, log: p.Meta().Log(p.Meta().Subject(checkpointSubject))}

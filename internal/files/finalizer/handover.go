@@ -75,7 +75,7 @@ func (t *term) checkClaim(ctx context.Context, first int64) error {
 func (t *term) checkTakenOver(ctx context.Context, owner target.Owner) error {
 	head, err := target.ReadHead(ctx, t.store)
 	if err != nil {
-		return unreadable(t.p.Spec.To, err)
+		return unreadable(control.TargetDamaged, t.p.Spec.To, err)
 	} else if head.ID != t.p.ID {
 		return t.takenOver(owner.Pipeline, owner.ID)
 	}
@@ -102,6 +102,6 @@ func (t *term) putOwner(ctx context.Context, since int64) error {
 }
 
 func (t *term) takenOver(name, id string) error {
-	return control.Haltf("%s is no longer this pipeline's: pipeline %s (ID %s) has taken it over, and this one commits nothing more; %s, and it can then be deleted",
-		t.p.Spec.To, name, id, t.p.Rescue())
+	return control.Haltf(control.TargetTaken, "%s is no longer this pipeline's: pipeline %s (ID %s) has taken it over, and this one commits nothing more",
+		t.p.Spec.To, name, id)
 }

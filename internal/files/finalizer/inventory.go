@@ -21,8 +21,6 @@ const (
 	// strangers is how many objects a listing may pass, beyond a few for each
 	// name that it is about, before asking by name is the cheaper way.
 	strangers = 10_000
-
-	takenRemedy = "Millrace replaces nothing that it did not write: move that away, then run millrace update"
 )
 
 // checkPlan halts, before anything has moved, on what would stop the plan midway.
@@ -33,12 +31,11 @@ func (t *term) checkPlan(ctx context.Context, round *commit.Round, plan *commit.
 	}
 	for _, name := range plan.Names() {
 		if _, taken := s.found[name]; taken {
-			return control.Haltf("%q exists already in %s; %s", name, t.p.Spec.To, takenRemedy)
+			return control.Haltf(control.NameTaken, "%q exists already in %s", name, t.p.Spec.To)
 		}
 	}
 	if !round.Last {
-		// The temp folder may hold a long backlog; the copies find a loss as well.
-		return nil
+		return t.statTemps(ctx, plan)
 	}
 	if !s.sawTemps {
 		for info, err := range t.store.List(ctx, t.config.TempPrefix()) {
@@ -51,14 +48,35 @@ func (t *term) checkPlan(ctx context.Context, round *commit.Round, plan *commit.
 	return checkTemps(plan, s.temps)
 }
 
+// statTemps asks for each temp object by name, since their folder may hold a long backlog.
+// A stored plan cannot be given up, so a loss must be found before that.
+func (t *term) statTemps(ctx context.Context, plan *commit.Plan) error {
+	var mu sync.Mutex
+	keys, sizes := plan.Temps(), map[string]int64{}
+	err := each(ctx, len(keys), func(ctx context.Context, i int) error {
+		info, err := t.store.Stat(ctx, keys[i])
+		if errors.Is(err, objstore.ErrNotFound) {
+			return nil
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		sizes[keys[i]] = info.Size
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("looking at the temp objects: %w", err)
+	}
+	return checkTemps(plan, sizes)
+}
+
 func checkTemps(plan *commit.Plan, sizes map[string]int64) error {
 	for _, c := range plan.Commits {
 		for _, f := range c.Files {
 			for _, from := range f.From {
 				if size, ok := sizes[from.Temp]; !ok {
-					return lostTemp(from.Temp)
+					return lostTemp(control.TempLost, from.Temp)
 				} else if size != from.Size {
-					return damagedTemp(from.Temp, fmt.Sprintf("it has %d bytes, but %d were announced", size, from.Size))
+					return damagedTemp(control.TempLost, from.Temp, fmt.Sprintf("it has %d bytes, but %d were announced", size, from.Size))
 				}
 			}
 		}
@@ -174,18 +192,18 @@ func (s *inventory) stat(ctx context.Context, key string) error {
 	if errors.Is(err, objstore.ErrNotFound) {
 		return nil
 	} else if err != nil {
-		return haltIfFinal(fmt.Errorf("looking for taken names: %w", err))
+		return haltIfFinal(control.TempLost, fmt.Errorf("looking for taken names: %w", err))
 	}
 	return s.see(info)
 }
 
 func (s *inventory) see(info objstore.Info) error {
 	if s.folders[info.Key] {
-		return control.Haltf("the object %q stands where the folder %q is wanted in %s; %s", info.Key, info.Key+"/", s.p.Spec.To, takenRemedy)
+		return control.Haltf(control.NameTaken, "the object %q stands where the folder %q is wanted in %s", info.Key, info.Key+"/", s.p.Spec.To)
 	}
 	for above := path.Dir(info.Key); above != "." && above != "/"; above = path.Dir(above) {
 		if s.names[above] {
-			return control.Haltf("the folder %q stands where a file is wanted in %s; %s", above+"/", s.p.Spec.To, takenRemedy)
+			return control.Haltf(control.NameTaken, "the folder %q stands where a file is wanted in %s", above+"/", s.p.Spec.To)
 		}
 	}
 	if s.names[info.Key] {

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/share"
+	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -130,7 +131,7 @@ func (t *term) yieldPart(ctx context.Context, f commit.File, held *bytes.Buffer,
 		return false, err
 	}
 	if found := sum.entry(f.Temp); found.Size != f.Size || found.SHA256 != f.SHA256 {
-		return false, damagedTemp(f.Temp, "its size or SHA-256 is not the one announced")
+		return false, damagedTemp(control.PlanStuck, f.Temp, "its size or SHA-256 is not the one announced")
 	}
 	part := format.Part{ReaderAt: object, Size: f.Size}
 	if small {

@@ -70,31 +70,31 @@ func (d *digest) entry(name string) commit.Entry {
 	return commit.Entry{Name: name, Size: d.size, SHA256: hex.EncodeToString(d.hash.Sum(nil))}
 }
 
-// haltIfFinal turns the errors that no retry mends into halts.
-func haltIfFinal(err error) error {
+// haltIfFinal turns the errors that no retry mends into halts. One for a temp object is of the kind lost.
+func haltIfFinal(lost control.HaltKind, err error) error {
 	var temp string
 	if e, ok := errors.AsType[*objstore.Error](err); ok && strings.HasPrefix(e.Key, commit.TempDir) {
 		temp = e.Key
 	}
 	switch {
 	case errors.Is(err, objstore.ErrNotFound) && temp != "":
-		return lostTemp(temp)
+		return lostTemp(lost, temp)
 	case errors.Is(err, objstore.ErrSize) && temp != "":
-		return damagedTemp(temp, "its size is not the one announced")
+		return damagedTemp(lost, temp, "its size is not the one announced")
 	case errors.Is(err, objstore.ErrExists):
-		return control.Haltf("%v; %s", err, takenRemedy)
+		return control.Haltf(control.NameTaken, "%v", err)
 	case errors.Is(err, objstore.ErrBadKey):
-		return control.Haltf("%v; create the pipeline again with a shorter --to, --destination or --prefix", err)
+		return control.Haltf(control.FilesUnfit, "%v: --to, --destination and --prefix are too long together", err)
 	case errors.Is(err, format.ErrMismatch):
-		return control.Haltf("%v; every temp object of a file must have the pipeline's columns: mend the writers, and have them write again to a pipeline with another --to", err)
+		return control.Haltf(control.FilesUnfit, "%v: every temp object of a file must have the pipeline's columns", err)
 	}
 	return err
 }
 
-func lostTemp(key string) error {
-	return control.Haltf("the temp object %s is missing, and its records with it; put it back, then run millrace update (no lifecycle rule may cover %s)", key, commit.Dir)
+func lostTemp(kind control.HaltKind, key string) error {
+	return control.Haltf(kind, "the temp object %s is missing, and its records with it (no lifecycle rule may cover %s)", key, commit.Dir)
 }
 
-func damagedTemp(key, how string) error {
-	return control.Haltf("the temp object %s is damaged: %s; put the right one back, then run millrace update", key, how)
+func damagedTemp(kind control.HaltKind, key, how string) error {
+	return control.Haltf(kind, "the temp object %s is damaged: %s", key, how)
 }

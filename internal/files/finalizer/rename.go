@@ -60,7 +60,7 @@ func (t *term) rename(ctx context.Context, commits []commit.PlannedCommit, resum
 }
 
 func (t *term) takenSincePlan(name string) error {
-	return control.Haltf("something else has taken the name %q in %s since the plan was made; %s", name, t.p.Spec.To, takenRemedy)
+	return control.Haltf(control.NameTaken, "something else has taken the name %q in %s since the plan was made", name, t.p.Spec.To)
 }
 
 func copyOf(f *commit.PlannedFile) objstore.Copy {

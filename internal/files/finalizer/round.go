@@ -61,8 +61,10 @@ func (t *term) plan(ctx context.Context, round *commit.Round) (_ *commit.Plan, r
 		}
 	}
 	plan, err := round.Plan()
-	if err != nil {
-		return nil, false, control.Haltf("%v", err)
+	if errors.Is(err, commit.ErrTooMany) {
+		return nil, false, control.Haltf(control.TooManyFiles, "%v", err)
+	} else if err != nil {
+		return nil, false, control.Haltf(control.FilesUnfit, "%v", err)
 	}
 	if err := t.checkPlan(ctx, round, plan); err != nil {
 		return nil, false, err
@@ -101,7 +103,7 @@ func (t *term) readPlan(ctx context.Context, round *commit.Round) (*commit.Plan,
 	}
 	plan, err := commit.DecodePlan(data)
 	if err != nil {
-		return nil, unreadable(key, err)
+		return nil, unreadable(control.TargetDamaged, key, err)
 	}
 	if last := plan.Last(); last.Takeover != nil {
 		return nil, t.takenOver(last.Pipeline, last.PipelineID)
@@ -130,7 +132,7 @@ func (t *term) carryOut(ctx context.Context, plan *commit.Plan, resumed bool) ([
 	}
 	entries, err := t.rename(ctx, commits, resumed)
 	if err != nil {
-		return nil, haltIfFinal(err)
+		return nil, haltIfFinal(control.PlanStuck, err)
 	}
 	made := make([]*commit.Manifest, len(commits))
 	for n, i := range unfinished {
@@ -148,7 +150,7 @@ func (t *term) carryOut(ctx context.Context, plan *commit.Plan, resumed bool) ([
 func (t *term) storeManifests(ctx context.Context, manifests []*commit.Manifest) error {
 	store := func(ctx context.Context, i int) error {
 		if err := t.store.Create(ctx, commit.ManifestKey(manifests[i].Commit), manifests[i].Encode()); err != nil {
-			return haltIfFinal(fmt.Errorf("storing a manifest: %w", err))
+			return haltIfFinal(control.PlanStuck, fmt.Errorf("storing a manifest: %w", err))
 		}
 		return nil
 	}
@@ -180,7 +182,7 @@ func (t *term) findManifests(ctx context.Context, plan *commit.Plan, manifests [
 		if !slices.EqualFunc(m.Files, planned.Files, func(e commit.Entry, f commit.PlannedFile) bool {
 			return e.Name == f.Name && e.Records == f.Entry().Records
 		}) {
-			return control.Haltf("%s lists other files than its plan; restore it, then run millrace update", commit.ManifestKey(m.Commit))
+			return control.Haltf(control.TargetDamaged, "%s lists other files than its plan", commit.ManifestKey(m.Commit))
 		}
 		manifests[i] = m
 		return nil

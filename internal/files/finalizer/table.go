@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/table"
@@ -54,12 +55,12 @@ func (t *term) addToTable(ctx context.Context, manifests []*commit.Manifest) err
 	if err == nil {
 		err = t.table.Append(ctx, manifests, layout)
 	}
-	return haltIfBroken(err)
+	return t.haltIfBroken(err)
 }
 
-func haltIfBroken(err error) error {
+func (t *term) haltIfBroken(err error) error {
 	if broken, ok := errors.AsType[*table.Error](err); ok {
-		return control.Haltf("%v", broken)
+		return control.Haltf(control.TableBroken, "%s", strings.Replace(broken.Error(), "run millrace update", "run `millrace update "+t.p.Spec.Name+"`", 1))
 	}
 	return err
 }

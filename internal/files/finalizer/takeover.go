@@ -98,7 +98,7 @@ func TakeOver(ctx context.Context, s Succession) (*Succeeded, error) {
 	t := &takeover{Succession: s, announced: math.MaxInt64}
 	t.term = &term{Service: New(nil, "takeover"), p: p, store: share.Watched(s.Store), config: config, silent: true}
 	t.term.Catalogs, t.log = s.Catalogs, p.Meta().Log(p.Meta().Subject(checkpointSubject))
-	if _, err := t.log.Claim(ctx, t.process); err != nil {
+	if err := t.claimLog(ctx); err != nil {
 		return nil, fmt.Errorf("claiming the checkpoint log: %w", err)
 	}
 	if err := s.Pipeline.ConfirmStopped(ctx); err != nil {
@@ -125,6 +125,21 @@ func TakeOver(ctx context.Context, s Succession) (*Succeeded, error) {
 	return &Succeeded{target.TakeoverOf(plan.Last().Header), t.position(t.course), t.unclaimed}, nil
 }
 
+// claimLog drops a checkpoint log whose last message is damaged. The target has all that the takeover needs.
+func (t *takeover) claimLog(ctx context.Context) error {
+	_, err := t.log.Claim(ctx, t.process)
+	damage, ok := errors.AsType[*streams.DamageError](err)
+	if !ok || control.HaltOf(err).Kind != control.WritesLost {
+		return err
+	}
+	if err := t.p.Meta().Purge(ctx, damage.Subject, damage.Seq+1); err != nil {
+		return err
+	}
+	t.log = t.p.Meta().Log(damage.Subject)
+	_, err = t.log.Claim(ctx, t.process)
+	return err
+}
+
 func (t *takeover) position(course Course) control.Position {
 	seed := t.gatherer.Seed()
 	return control.Position{Origin: course.Origin, Through: seed.Source.Last, Settled: seed.Settled, Seam: course.Start > 0}
@@ -133,11 +148,10 @@ func (t *takeover) position(course Course) control.Position {
 // drain takes the results that NATS still has, for as long as they fit the target.
 // The pipeline's own stream is trimmed behind them, so they may be the only record of those events.
 func (t *takeover) drain(ctx context.Context) error {
-	err := t.load(ctx)
-	if err == nil {
-		err = t.takeResults(ctx)
-	} else {
-		t.gatherer = nil
+	err := t.takeResults(ctx, math.MaxUint64)
+	if halt := control.HaltOf(err); halt != nil && halt.Kind == control.TempLost && t.read > 0 {
+		// Again, up to the result that made the round due. Its bundle was never reported, so the source still has it.
+		err = t.takeResults(ctx, t.read-1)
 	}
 	if _, halts := control.HaltReason(err); err != nil && !halts {
 		return err
@@ -145,15 +159,21 @@ func (t *takeover) drain(ctx context.Context) error {
 	if t.gatherer != nil && t.gatherer.Status().Commits == t.commits {
 		t.own = t.gatherer.Checkpoint(t.committed)
 	}
-	t.announced, _, err = nextEvent(ctx, t.p.Committed().Fence(t.p.Committed().Subject()))
+	t.announced, _, err = t.nextEvent(ctx, t.p.Committed().Fence(t.p.Committed().Subject()))
 	return err
 }
 
-func (t *takeover) takeResults(ctx context.Context) error {
-	if _, err := t.settle(ctx, externalEnd{}); err != nil || t.read >= t.history.results {
+func (t *takeover) takeResults(ctx context.Context, last uint64) error {
+	t.read, t.committed = 0, commit.Committed{}
+	if err := t.load(ctx); err != nil {
+		t.gatherer = nil
 		return err
 	}
-	for m, err := range t.p.Results().Messages(ctx, streams.Range{From: t.read + 1, To: t.history.results}) {
+	last = min(last, t.history.results)
+	if _, err := t.settle(ctx, externalEnd{}); err != nil || t.read >= last {
+		return err
+	}
+	for m, err := range t.p.Results().Messages(ctx, streams.Range{From: t.read + 1, To: last}) {
 		if err != nil {
 			return err
 		}
@@ -239,7 +259,8 @@ func (t *takeover) claim(ctx context.Context, head *target.Head) (*commit.Plan, 
 // adopt finishes the last round, and takes up the state after it.
 func (t *takeover) adopt(ctx context.Context, head *target.Head) (err error) {
 	if t.InPlace && t.announced > head.Next {
-		return spec.Errorf("it has %d commits, but pipeline %s has announced %d; restore the target, then run `millrace update %[2]s`", head.Next, t.p.Spec.Name, t.announced)
+		return spec.Errorf("it has %d commits, but pipeline %s has announced %d; restore the target, then run `millrace update %[2]s`, or else %[4]s",
+			head.Next, t.p.Spec.Name, t.announced, t.Pipeline.Rescue())
 	}
 	if head.ID != t.From && head.ID != t.p.ID {
 		return ErrChanged
@@ -262,7 +283,7 @@ func (t *takeover) adopt(ctx context.Context, head *target.Head) (err error) {
 	if t.own != nil && head.ID == t.p.ID {
 		own, committed, err := commit.Restore(t.config, t.own)
 		if err == nil && own.Status().Commits == head.Next && own.Status().Bundles >= t.gatherer.Status().Bundles {
-			if lost, err := t.findLost(ctx, own); len(lost) == 0 {
+			if better, err := t.prefers(ctx, own); better || err != nil {
 				t.gatherer, t.committed = own, committed
 				return err
 			}
@@ -272,6 +293,16 @@ func (t *takeover) adopt(ctx context.Context, head *target.Head) (err error) {
 		return t.recall(ctx)
 	}
 	return nil
+}
+
+// prefers reports whether what NATS knows is better than the target's last round. With a
+// temp object lost, it is so only if the source has been trimmed, and cannot be read again from there.
+func (t *takeover) prefers(ctx context.Context, own *commit.Gatherer) (bool, error) {
+	if lost, err := t.findLost(ctx, own); len(lost) == 0 || !t.p.Spec.OwnsSource() {
+		return len(lost) == 0, err
+	}
+	reported, err := t.p.Progress(ctx, control.Files)
+	return reported.Through > t.gatherer.Status().Through, err
 }
 
 // recall stands in for a handover with what the manifests tell.

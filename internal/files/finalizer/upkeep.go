@@ -125,7 +125,7 @@ func (t *term) tend(ctx context.Context) (more bool, err error) {
 			return memory.Hold(ctx, size, func(ctx context.Context, _ func(int64)) error { return work(ctx) })
 		},
 	}, time.Now())
-	return more, haltIfBroken(err)
+	return more, t.haltIfBroken(err)
 }
 
 func (t *term) reap() func(context.Context) (bool, error) {

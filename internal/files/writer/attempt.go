@@ -110,7 +110,7 @@ func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 	}
 	s, err := newSorter(&a.p.Spec, a.format, &a.chunks, a.bundle.Number)
 	if err != nil {
-		return nil, control.Haltf("this build cannot write the pipeline's files: %w", err)
+		return nil, control.Haltf(control.NewerBuild, "this build cannot write the pipeline's files: %w", err)
 	}
 	if err := a.store.Hold(ctx, a.buffer, func(ctx context.Context, keep func(int64)) error { return a.sort(ctx, s, keep) }); err != nil {
 		return nil, err
@@ -144,7 +144,7 @@ func (a *attempt) sort(ctx context.Context, s *sorter, keep func(int64)) error {
 		return err
 	}
 	if s.files > most {
-		return control.Haltf("bundle %d (%s) needs more than %d files, one for each destination, window and shard, and each takes memory; "+
+		return control.Haltf(control.TooManyFiles, "bundle %d (%s) needs more than %d files, one for each destination, window and shard, and each takes memory; "+
 			"a coarser --destination or a smaller --bundle-size spares later bundles that; `millrace update %s --max-files %d` lets this one through",
 			a.bundle.Number, a.bundle.Source, most, a.p.Spec.Name, s.files+unsorted)
 	}

@@ -153,7 +153,7 @@ func (r *run) appendCut(ctx context.Context, fence *streams.Fence, bundle *commi
 func (r *run) decodeCut(m *streams.Message) (commit.Bundle, error) {
 	bundle, err := commit.DecodeBundle(m.Data)
 	if err != nil {
-		return bundle, control.Haltf("message %d of stream %s: %w", m.Seq, r.p.Cuts().Name(), err)
+		return bundle, &streams.DamageError{Stream: r.p.Cuts().Name(), Subject: m.Subject, Seq: m.Seq, Detail: err.Error()}
 	}
 	return bundle, nil
 }

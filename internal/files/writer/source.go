@@ -39,7 +39,7 @@ func (r *run) read(ctx context.Context, bundle commit.Bundle, p *program.Program
 		for i := range batch.Messages {
 			m := (*record.Message)(&batch.Messages[i])
 			if err := m.Check(); err != nil {
-				return control.Haltf("sequence %d of the source: %w", m.Seq, err)
+				return control.Haltf(control.NewerBuild, "sequence %d of the source: %w", m.Seq, err)
 			}
 			for current := range p.Records(m) {
 				if err := visit(current); err != nil {

@@ -75,14 +75,14 @@ func TestCreateIsRepeatableAndUpdateOnlyTunes(t *testing.T) {
 		t.Fatal("the key groups changed")
 	}
 
-	check(t, p.Halt(t.Context(), "writer", "first"))
-	check(t, p.Halt(t.Context(), "writer", "second"))
+	check(t, p.Halt(t.Context(), "writer", &control.Halt{Reason: "first"}))
+	check(t, p.Halt(t.Context(), "writer", &control.Halt{Reason: "second"}))
 	if halt := controltest.Create(t, js, both()).State().Halt; halt == nil || halt.Reason != "first" {
 		t.Fatalf("the halt is %v", halt)
 	}
 	updated, err := p.Update(t.Context(), func(s *spec.Spec) error { s.OnMisaligned = "drop"; return nil })
 	check(t, err)
-	check(t, p.Halt(t.Context(), "writer", "from a process that slept"))
+	check(t, p.Halt(t.Context(), "writer", &control.Halt{Reason: "from a process that slept"}))
 	if state := updated.State(); state.Halt != nil || state.Spec.OnMisaligned != "drop" {
 		t.Fatalf("after the update: %+v", state)
 	}
@@ -109,7 +109,7 @@ func TestADeletedPipelineCannotTouchItsNamesake(t *testing.T) {
 	namesake := controltest.Create(t, n.JetStream(), both())
 
 	_, published := old.Results().Publish(t.Context(), streams.Message{Subject: old.Results().Subject("x")})
-	if published == nil || old.Halt(t.Context(), "writer", "stale") == nil || old.End(t.Context(), 0) == nil {
+	if published == nil || old.Halt(t.Context(), "writer", &control.Halt{Reason: "stale"}) == nil || old.End(t.Context(), 0) == nil {
 		t.Error("a write of the deleted pipeline succeeded")
 	}
 	check(t, old.Delete(t.Context()))
@@ -313,7 +313,7 @@ func TestCompressedPacksAreReadAsTheyWere(t *testing.T) {
 	}
 
 	store(streams.Message{Subject: subject, Header: header, Data: []byte("damaged")})
-	if _, err := readSource(t, p, 9); !errors.As(err, new(*streams.DamageError)) {
+	if _, err := readSource(t, p, 9); !errors.As(err, new(*source.GapError)) {
 		t.Errorf("a damaged pack gave %v", err)
 	}
 }

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/source"
@@ -12,8 +13,13 @@ import (
 // AcceptGap lets every stage pass the gap on which the pipeline has halted, once
 // an update has cleared the halt.
 func (p *Pipeline) AcceptGap(ctx context.Context) error {
+	outputs := p.For(Files).Source
 	return p.change(ctx, func(s *State) (err error) {
-		if err = source.ErrNoGap; s.Halt != nil {
+		switch err = source.ErrNoGap; {
+		case s.Halt == nil:
+		case p.Spec.WritesOutputs() && strings.Contains(s.Halt.Reason, outputs.Stream):
+			s.Outputs.Accepted, err = outputs.Accept(ctx, s.Halt.Reason)
+		default:
 			s.Source.Accepted, err = p.Source.Accept(ctx, s.Halt.Reason)
 		}
 		if errors.Is(err, source.ErrNoGap) {

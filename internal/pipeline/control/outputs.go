@@ -13,6 +13,8 @@ type Outputs struct {
 	Flush uint64 `json:"flush,omitempty"`
 	// Last is set once the keyed stage has sent its last output.
 	Last *uint64 `json:"last,omitempty"`
+	// Accepted is the gap in them that an operator has accepted.
+	Accepted source.Accepted `json:"accepted,omitzero"`
 }
 
 // For returns the handle with which a stage works. That is p, but for the files
@@ -24,7 +26,7 @@ func (p *Pipeline) For(stage Stage) *Pipeline {
 	}
 	q := new(*p)
 	q.Spec, q.cell = p.Spec.ForFiles(), &cell{registry: p.registry, name: p.name, id: p.id, ofOutputs: true}
-	q.Source = source.New(p.registry.js, source.Origin{Stream: p.Out().Name(), First: 1}, &q.Spec, q.Layout, q)
+	q.Source = source.New(p.registry.js, source.Origin{Stream: p.Out().Name(), First: 1, Accepted: p.State().Outputs.Accepted}, &q.Spec, q.Layout, q)
 	q.reports = &reports{state: q.cell, log: q.ProgressLog(), stages: q.Stages(), source: q.Source, layout: q.Layout}
 	return q
 }

@@ -55,7 +55,7 @@ func TestAnUnmetRequirementLeavesThePipelineAlone(t *testing.T) {
 	rewriteState(t, js, `"v":1`, `"v":2`, `"to":"/target"`, `"to":["a","b"],"requires":["two-targets"]`)
 	want := storedState(t, js)
 	_, got := p.Registry().Get(t.Context(), "p")
-	for _, err := range []error{got, p.Halt(t.Context(), "writer", "confused"), p.End(t.Context(), 0), p.Delete(t.Context())} {
+	for _, err := range []error{got, p.Halt(t.Context(), "writer", &control.Halt{Reason: "confused"}), p.End(t.Context(), 0), p.Delete(t.Context())} {
 		if _, ok := errors.AsType[*control.UnmetError](err); !ok || !strings.Contains(err.Error(), "two-targets") {
 			t.Errorf("got %v", err)
 		}

@@ -146,7 +146,7 @@ func (p *Pipeline) Format(ctx context.Context, schema int) (f *format.Format, er
 		}
 	}
 	if f, err = format.New(config); err != nil {
-		return nil, Haltf("this build cannot write the pipeline's files: %w", err)
+		return nil, Haltf(NewerBuild, "this build cannot write the pipeline's files: %w", err)
 	}
 	if config.Columns != "" || !hasColumns {
 		p.formats.built[schema] = f

@@ -9,6 +9,7 @@ package control
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/layout"
@@ -122,7 +123,13 @@ func decodeState(name string, m *streams.Message) State {
 	}
 	var s State
 	if err := decode(m, &s, &s.V, requiringVersion); err != nil {
-		return State{Spec: spec.Spec{Name: name}, Phase: Open, Halt: &Halt{Reason: err.Error(), Time: m.Time}, unreadable: err}
+		halt := HaltOf(err)
+		if halt.Time = m.Time; halt.Kind == WritesLost {
+			halt.Kind = SpecDamaged
+			err = fmt.Errorf("%w; restore stream %s from a backup", err, layout.Registry)
+			halt.Reason = err.Error()
+		}
+		return State{Spec: spec.Spec{Name: name}, Phase: Open, Halt: halt, unreadable: err}
 	}
 	return s
 }

@@ -96,7 +96,7 @@ func lead(ctx context.Context, p *control.Pipeline, name string) error {
 	defer feeding.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// What is gone from the source is gone for the stages too, which judge that.
+	// The stages judge the gaps, which they get with the verdicts.
 	reader, batches := p.Source.Unjudged().ReadPastGaps(ctx, l.through+1, 0), make(chan input)
 	feeding.Go(func() {
 		defer reader.Close()
@@ -131,6 +131,9 @@ func follow(ctx context.Context, l *logs, j *judge, batches <-chan input) error 
 				continue // at --stop; the stages may yet wait for the last round
 			} else if in.err != nil {
 				return in.err
+			}
+			for _, g := range in.Gaps {
+				j.verdicts = j.verdicts.AddGap(g)
 			}
 			for i := range in.Messages {
 				j.message((*record.Message)(&in.Messages[i]))

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/gap"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/streams"
@@ -107,6 +108,43 @@ func TestTheLastVerdictsBeforeAStopAreStored(t *testing.T) {
 	})
 	if cancel(); errors.Is(<-done, io.EOF) {
 		t.Error("the stop is taken for a failure")
+	}
+}
+
+func TestWhatAStageFetchedAndTheJudgeMissedIsAGap(t *testing.T) {
+	p := controltest.New(t, byID(time.Hour))
+	ctx, cancel := context.WithCancel(t.Context())
+	for range 4 {
+		_, err := p.In().Publish(ctx, streams.Message{Subject: p.In().Subject(), Data: []byte(`{"id":1}`)})
+		must(t, err)
+	}
+	j, err := newJudge(&p.Spec)
+	must(t, err)
+	l, err := claim(ctx, p, "test", j)
+	must(t, err)
+	l.startRound(j)
+	batches, done := make(chan input, 1), make(chan error)
+	batches <- input{Batch: streams.Batch{Gaps: []streams.Gap{{First: 1, Last: 3}}, Messages: []streams.Message{{Seq: 4, Data: []byte(`{"id":1}`)}}, Through: 4}}
+	go func() { done <- follow(ctx, l, j, batches) }()
+	defer func() { cancel(); <-done }()
+
+	reader := p.Source.ReadPastGaps(ctx, 2, 4)
+	defer reader.Close()
+	var read []uint64
+	var passed gap.Record
+	for through := uint64(0); through < 4; {
+		batch, err := reader.Next(ctx)
+		must(t, err)
+		for _, m := range batch.Messages {
+			read = append(read, m.Seq)
+		}
+		for _, g := range batch.Gaps {
+			passed = passed.With(gap.Record{Gaps: []gap.Gap{gap.Of(g.First, g.Last)}})
+		}
+		through = batch.Through
+	}
+	if !slices.Equal(read, []uint64{4}) || !slices.Equal(passed.Gaps, []gap.Gap{gap.Of(2, 3)}) {
+		t.Errorf("read %v, and passed %v", read, passed.Gaps)
 	}
 }
 

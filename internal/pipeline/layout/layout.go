@@ -5,6 +5,7 @@
 package layout
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,6 +72,17 @@ type Layout struct {
 func New(js jetstream.JetStream, leases *streams.Stream, name, id string) Layout {
 	return Layout{js: js, leases: leases, name: name, id: id}
 }
+
+// Home returns the layout of the pipeline whose own source the named stream is, if any.
+func (l Layout) Home(stream string) (home Layout, ok bool) {
+	parts := ownSource.FindStringSubmatch(stream)
+	if parts == nil {
+		return l, false
+	}
+	return New(l.js, l.leases, parts[1], parts[2]), true
+}
+
+var ownSource = regexp.MustCompile(`^MILLRACE_(.+)_([a-z2-7]{12})_IN$`)
 
 func (l Layout) streamName(kind string) string {
 	return "MILLRACE_" + l.name + "_" + l.id + "_" + strings.ToUpper(kind)

@@ -37,7 +37,7 @@ func (s *Source) PutBlob(ctx context.Context, input string, record int64, m stre
 // blobOf returns what m stands for. The header means nothing on a user's message.
 func (s *Source) blobOf(m *streams.Message) (name string, size int) {
 	name, digits, ok := strings.Cut(m.Get(blobHeader), " ")
-	if !ok || !strings.HasPrefix(m.Subject, s.layout.Inputs().Prefix) {
+	if !ok || !strings.HasPrefix(m.Subject, s.home.Inputs().Prefix) {
 		return "", 0
 	}
 	size, _ = strconv.Atoi(digits)
@@ -49,7 +49,7 @@ func (s *Source) loadBlob(ctx context.Context, m *streams.Message) (whole bool, 
 	name, size := s.blobOf(m)
 	var data []byte
 	for len(data) < size {
-		piece, err := s.layout.Blobs().Last(ctx, name+"."+strconv.Itoa(len(data)))
+		piece, err := s.home.Blobs().Last(ctx, name+"."+strconv.Itoa(len(data)))
 		if err != nil {
 			return false, err
 		}

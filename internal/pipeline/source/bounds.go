@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -203,13 +204,20 @@ func (r *Reader) upToStop(ctx context.Context, batch streams.Batch) (streams.Bat
 
 // Sample returns the first n messages that a pipeline with this origin would read. It makes no consumer.
 func Sample(ctx context.Context, js jetstream.JetStream, origin Origin, s *spec.Spec, n int) (messages []streams.Message, err error) {
-	source := &Source{Origin: origin, stream: streams.Bind(js, origin.Stream), spec: s}
+	source := New(js, origin, s, layout.New(js, nil, s.Name, ""), nil)
 	for after := origin.First - 1; len(messages) < n; {
 		m, err := source.OldestAfter(ctx, after)
 		if m == nil || origin.Stop != nil && m.Seq > *origin.Stop {
 			return messages, err
 		}
-		messages, after = append(messages, *m), m.Seq
+		if after = m.Seq; source.packed {
+			if whole, err := source.restore(ctx, m); err != nil {
+				return nil, err
+			} else if !whole || len(m.Data) == 0 {
+				continue
+			}
+		}
+		messages = append(messages, *m)
 	}
 	return messages, nil
 }

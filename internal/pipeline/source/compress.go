@@ -1,6 +1,7 @@
 package source
 
 import (
+	"context"
 	"strings"
 
 	"github.com/klauspost/compress/s2"
@@ -33,27 +34,24 @@ func Compress(m *streams.Message, scratch []byte) []byte {
 
 // compressed reports whether Compress changed m. The header means nothing on a user's message.
 func (s *Source) compressed(m *streams.Message) bool {
-	return m.Get(compressedHeader) != "" && strings.HasPrefix(m.Subject, s.layout.Inputs().Prefix)
+	return m.Get(compressedHeader) != "" && strings.HasPrefix(m.Subject, s.home.Inputs().Prefix)
 }
 
-func (s *Source) expand(m *streams.Message) error {
-	if !s.compressed(m) {
-		return nil
+// restore gives a message of a published file its body, unless that is damaged or lacks a piece.
+func (s *Source) restore(ctx context.Context, m *streams.Message) (whole bool, err error) {
+	if whole, err := s.loadBlob(ctx, m); !whole || !s.compressed(m) {
+		return whole, err
 	}
-	damage := &streams.DamageError{Stream: s.Stream, Subject: m.Subject, Seq: m.Seq}
 	if how := m.Get(compressedHeader); how != compression {
-		damage.Detail = "it is compressed with " + how + "; upgrade Millrace"
-		return damage
+		return false, &streams.DamageError{Stream: s.Stream, Subject: m.Subject, Seq: m.Seq, Detail: "it is compressed with " + how + "; upgrade Millrace"}
 	}
-	size, err := s2.DecodedLen(m.Data)
-	if err == nil && size <= 2*record.MaxRecordBytes {
-		if m.Data, err = s2.Decode(nil, m.Data); err == nil {
-			delete(m.Header, compressedHeader)
-			return nil
-		}
+	size, damage := s2.DecodedLen(m.Data)
+	if damage == nil && size <= 2*record.MaxRecordBytes {
+		m.Data, damage = s2.Decode(nil, m.Data)
+		whole = damage == nil
 	}
-	damage.Detail = "its compressed data is damaged"
-	return damage
+	delete(m.Header, compressedHeader)
+	return whole, nil
 }
 
 // sizeOf is the size of m's data as a reader of the source gets it, but for a

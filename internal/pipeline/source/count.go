@@ -17,11 +17,8 @@ func (s *Source) Count(ctx context.Context, after uint64) (records int64, exact 
 		if m == nil || err != nil {
 			return records, err == nil, err
 		}
-		if s.spec.OwnsSource() {
-			if _, err = s.loadBlob(ctx, m); err == nil {
-				err = s.expand(m)
-			}
-			if err != nil {
+		if s.packed {
+			if _, err := s.restore(ctx, m); err != nil {
 				return records, false, err
 			}
 		}

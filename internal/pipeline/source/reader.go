@@ -82,7 +82,7 @@ func (r *Reader) next(ctx context.Context) (batch streams.Batch, err error) {
 		}
 	}
 	n := len(r.pending.Messages)
-	if r.s.spec.OwnsSource() {
+	if r.s.packed {
 		if n, err = r.unpack(ctx); err != nil {
 			return batch, err
 		}
@@ -94,7 +94,11 @@ func (r *Reader) next(ctx context.Context) (batch streams.Batch, err error) {
 			}
 		}
 	}
-	batch = r.take(n)
+	if batch = r.take(n); r.verdicts != nil {
+		if err := r.verdicts.mark(ctx, &batch); err != nil {
+			return streams.Batch{}, err
+		}
+	}
 	if i := slices.IndexFunc(batch.Gaps, func(g streams.Gap) bool { return !g.Inner }); i >= 0 && r.strict && !r.s.spec.AllowGaps {
 		return streams.Batch{}, r.s.gapError(batch.Gaps[i])
 	}
@@ -102,7 +106,7 @@ func (r *Reader) next(ctx context.Context) (batch streams.Batch, err error) {
 }
 
 // unpack restores the bodies of the first n pending messages of the own stream. It
-// leaves out the end's marker, and makes a gap of a large record that lacks a piece.
+// leaves out the end's marker, and makes a gap of a body that cannot be restored.
 func (r *Reader) unpack(ctx context.Context) (n int, err error) {
 	for p, loaded := &r.pending, 0; n < len(p.Messages) && loaded <= expandedBytes; {
 		m := &p.Messages[n]
@@ -110,7 +114,7 @@ func (r *Reader) unpack(ctx context.Context) (n int, err error) {
 			n++
 			continue
 		}
-		whole, err := r.s.loadBlob(ctx, m)
+		whole, err := r.s.restore(ctx, m)
 		if err != nil {
 			return 0, err
 		}
@@ -118,12 +122,9 @@ func (r *Reader) unpack(ctx context.Context) (n int, err error) {
 			p.Gaps = append(p.Gaps, streams.Gap{First: m.Seq, Last: m.Seq})
 			slices.SortFunc(p.Gaps, func(a, b streams.Gap) int { return cmp.Compare(a.First, b.First) })
 		}
-		if !whole || len(m.Data) == 0 && m.Subject == r.s.layout.EndSubject() {
+		if !whole || len(m.Data) == 0 && m.Subject == r.s.home.EndSubject() {
 			p.Messages = slices.Delete(p.Messages, n, n+1)
 			continue
-		}
-		if err := r.s.expand(m); err != nil {
-			return 0, err
 		}
 		n, loaded = n+1, loaded+len(m.Data)
 	}

@@ -58,6 +58,8 @@ type Source struct {
 	stream     *streams.Stream
 	spec       *spec.Spec
 	layout     layout.Layout
+	home       layout.Layout // of the pipeline whose own stream it is, if packed
+	packed     bool          // it holds published files: it is this pipeline's own stream, or another's
 	pipeline   Pipeline
 	barrier    *uint64
 	unjudged   bool // its readers do not wait for the verdicts of --dedupe
@@ -68,5 +70,6 @@ type Source struct {
 
 // New returns the source of a pipeline.
 func New(js jetstream.JetStream, origin Origin, s *spec.Spec, l layout.Layout, p Pipeline) *Source {
-	return &Source{Origin: origin, js: js, stream: streams.Bind(js, origin.Stream), spec: s, layout: l, pipeline: p}
+	home, packed := l.Home(origin.Stream)
+	return &Source{Origin: origin, js: js, stream: streams.Bind(js, origin.Stream), spec: s, layout: l, home: home, packed: packed || s.OwnsSource(), pipeline: p}
 }

@@ -1,10 +1,12 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/varint"
@@ -16,6 +18,7 @@ const verdictsVersion = 1
 
 // Verdicts is an entry of the log that says which records are duplicates: a version byte, the
 // position of the entry before, and for each message that has any, its sequence and which they are.
+// A gap that the judge met is its first sequence, no duplicates, and its last sequence.
 type Verdicts []byte
 
 // NewVerdicts starts the entry that follows the one at a source sequence.
@@ -26,6 +29,11 @@ func NewVerdicts(follows uint64) Verdicts {
 // Add notes the duplicates of the next message that has any.
 func (v Verdicts) Add(seq uint64, d record.Duplicates) Verdicts {
 	return varint.AppendBytes(binary.AppendUvarint(v, seq), []byte(d))
+}
+
+// AddGap notes sequences that had gone before they could be judged.
+func (v Verdicts) AddGap(g streams.Gap) Verdicts {
+	return binary.AppendUvarint(v.Add(g.First, nil), g.Last)
 }
 
 type verdict struct {
@@ -40,6 +48,8 @@ type verdictReader struct {
 	entries *streams.Assembler
 	through uint64 // the source sequence up to which pending has all that is not used yet
 	pending []verdict
+	missed  []streams.Gap // by the judge
+	marked  uint64        // the source sequence up to which batches have been given out
 }
 
 // readVerdicts returns nil unless the pipeline removes duplicates.
@@ -49,7 +59,7 @@ func (s *Source) readVerdicts(ctx context.Context, from uint64) *verdictReader {
 	}
 	c := s.layout.Dedupe()
 	what := streams.Range{Subjects: []string{s.layout.Verdicts()}, Gaps: streams.IgnoreGaps} // the entries are chained
-	return &verdictReader{stream: c.Stream, log: c.Read(ctx, what), entries: c.Assembler(), through: from - 1}
+	return &verdictReader{stream: c.Stream, log: c.Read(ctx, what), entries: c.Assembler(), through: from - 1, marked: from - 1}
 }
 
 // Unjudged returns the source as it is before --dedupe. Its readers go on past the pipeline's
@@ -60,10 +70,10 @@ func (s *Source) Unjudged() *Source {
 	return raw
 }
 
-// mark waits for the verdicts on some messages, and notes them there.
-func (v *verdictReader) mark(ctx context.Context, messages []streams.Message) error {
-	for i := range messages {
-		m := &messages[i]
+// mark waits for the verdicts on a batch's messages, and notes them there.
+func (v *verdictReader) mark(ctx context.Context, batch *streams.Batch) error {
+	for i := range batch.Messages {
+		m := &batch.Messages[i]
 		for v.through < m.Seq {
 			if err := v.more(ctx); err != nil {
 				return err
@@ -75,7 +85,33 @@ func (v *verdictReader) mark(ctx context.Context, messages []streams.Message) er
 			}
 		}
 	}
+	for ; len(v.missed) > 0 && v.missed[0].First <= batch.Through; v.missed = v.missed[1:] {
+		g := v.missed[0]
+		if dropUnjudged(batch, streams.Gap{First: max(g.First, v.marked+1), Last: min(g.Last, batch.Through)}); g.Last > batch.Through {
+			break
+		}
+	}
+	v.marked = batch.Through
 	return nil
+}
+
+// dropUnjudged makes a gap of messages that this reader fetched in time, and the judge did not.
+// They would pass with their duplicates, and in one stage alone.
+func dropUnjudged(batch *streams.Batch, lost streams.Gap) {
+	n := len(batch.Messages)
+	batch.Messages = slices.DeleteFunc(batch.Messages, func(m streams.Message) bool { return lost.First <= m.Seq && m.Seq <= lost.Last })
+	if len(batch.Messages) == n {
+		return
+	}
+	batch.Gaps = slices.DeleteFunc(batch.Gaps, func(g streams.Gap) bool {
+		overlaps := g.First <= lost.Last && lost.First <= g.Last
+		if overlaps {
+			lost.First, lost.Last = min(lost.First, g.First), max(lost.Last, g.Last)
+		}
+		return overlaps
+	})
+	at, _ := slices.BinarySearchFunc(batch.Gaps, lost.First, func(g streams.Gap, seq uint64) int { return cmp.Compare(g.First, seq) })
+	batch.Gaps = slices.Insert(batch.Gaps, at, lost)
 }
 
 func (v *verdictReader) more(ctx context.Context) error {
@@ -106,7 +142,11 @@ func (v *verdictReader) take(e streams.Entry) error {
 		return fmt.Errorf("stream %s no longer says which of the sequences %d to %d hold duplicates", v.stream.Name(), v.through+1, follows)
 	}
 	for err == nil && len(r.Rest()) > 0 {
-		v.pending = append(v.pending, verdict{r.Uint(), r.Bytes()})
+		if next := (verdict{r.Uint(), r.Bytes()}); len(next.duplicates) > 0 {
+			v.pending = append(v.pending, next)
+		} else {
+			v.missed = append(v.missed, streams.Gap{First: next.seq, Last: r.Uint()})
+		}
 	}
 	if err == nil && r.Failed() {
 		err = errors.New("it is cut short")

@@ -85,16 +85,36 @@ func (s *Spec) Unset(names ...string) error {
 }
 
 // Args returns the flags of the update that revises s to next, each after a space.
-func (s Spec) Args(next Spec) (args string) {
+func (s Spec) Args(next Spec) string {
 	was, now := s.minimal(adoption{settled: true}), next.minimal(adoption{settled: true})
-	flags := now.Flags()
-	for _, one := range settings {
+	return now.args(func(one setting) bool {
 		// Tuning stays as it is, but for the size that excludes --shards.
-		if !one.differs(&was, &now) || one.change != revisable && (one.name != "file-size" || s.Shards == next.Shards) {
+		return one.differs(&was, &now) && (one.change == revisable || one.name == "file-size" && s.Shards != next.Shards)
+	})
+}
+
+// CreateArgs returns the flags that make a pipeline like s, but for its name, each after a space.
+func (s Spec) CreateArgs() string {
+	least := s.minimal(adoption{settled: true})
+	return least.args(func(one setting) bool { return one.name != "name" && one.isSet(&least) })
+}
+
+// KeyedOnly returns the spec without its files stage.
+func (s Spec) KeyedOnly() Spec {
+	if s.Files, s.Window, s.Select, s.Drop = (Files{}), 0, nil, nil; !s.KeyedWindows() && s.Handler == "" {
+		s.EventTime = EventTime{}
+	}
+	return s
+}
+
+func (s Spec) args(wanted func(setting) bool) (args string) {
+	flags := s.Flags()
+	for _, one := range settings {
+		if !wanted(one) {
 			continue
 		}
 		switch value := flags.Lookup(one.name).Value; {
-		case !one.isSet(&now):
+		case !one.isSet(&s):
 			args += " --unset " + one.name
 		case value.Type() == "bool":
 			args += " --" + one.name

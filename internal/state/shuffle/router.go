@@ -100,7 +100,7 @@ func (r *router) resume(group int, position uint64) {
 // has written. It counts those too, since the checkpoint does not.
 func (r *router) route(m *record.Message) error {
 	if err := m.Check(); err != nil {
-		return control.Haltf("shuffling the source: %w", err)
+		return control.Haltf(control.NewerBuild, "shuffling the source: %w", err)
 	}
 	r.engine.Stored(&r.clock, m)
 	for rec := range r.engine.Records(m) {

@@ -205,7 +205,7 @@ func (w *worker) hold(g *group, refusal error) error {
 	case errors.Is(refusal, engine.ErrLater):
 		g.later, w.calls.more = true, true
 	case errors.Is(refusal, engine.ErrDamaged):
-		return control.Haltf("applying the input of key group %d: %w", g.index, refusal)
+		return control.Lostf("applying the input of key group %d: %w", g.index, refusal)
 	default:
 		wait := min(firstRetry<<min(g.attempts, 16), longestRetry)
 		g.failure, g.retryAt, w.unreported = refusal, time.Now().Add(wait), true
@@ -248,6 +248,6 @@ func (w *worker) explain() error {
 		}
 		return "no worker"
 	})
-	return control.Haltf("%s; if the publisher is right, create a pipeline with its settings; "+
+	return control.Haltf(control.Misaligned, "%s; if the publisher is right, create a pipeline with its settings; "+
 		"if not, mend it and set the strays aside with `millrace update %s --on-misaligned dead-letter`", cause, w.p.Spec.Name)
 }

@@ -81,8 +81,7 @@ func (l *changelog) sync(ctx context.Context, outputs bool) error {
 		}
 		if m != nil {
 			if l.sent, err = strconv.ParseUint(m.Get(outputsHeader), 10, 64); err != nil {
-				return &streams.DamageError{Stream: l.p.Out().Name(), Subject: m.Subject, Seq: m.Seq,
-					Detail: "it has no " + outputsHeader + " header, so Millrace did not send it; delete that message"}
+				return control.Foreign(l.p.Out().Name(), m)
 			}
 		}
 	}

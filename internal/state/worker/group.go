@@ -96,7 +96,7 @@ func (g *group) takeChange() (c *change, err error) {
 	pending := g.state.Pending()
 	outbox, err := g.state.TakeOutbox()
 	if err != nil {
-		return nil, control.Haltf("emitting the changes of key group %d: %w", g.index, err)
+		return nil, control.Lostf("emitting the changes of key group %d: %w", g.index, err)
 	}
 	g.totalOutputs += uint64(len(outbox.Outputs))
 	g.totalDead += uint64(len(outbox.DeadLetters))

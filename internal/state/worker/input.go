@@ -129,7 +129,7 @@ func (w *worker) takeMessage(m *streams.Message) error {
 	}
 	message := (*record.Message)(m)
 	if err := message.Check(); err != nil {
-		return control.Haltf("reading the source: %w", err)
+		return control.Haltf(control.NewerBuild, "reading the source: %w", err)
 	}
 	return w.offer(g, unit{seq: m.Seq, source: m.Seq, size: len(m.Data) + messageOverhead, message: message, arrived: arrived})
 }
