@@ -189,7 +189,7 @@ func fileWays() []way {
 		{control.TempLost, "read again", orders + once + state, func(r *rig, halt func()) {
 			r.alter(r.temp(), halve)
 			r.send(10)
-			r.run("end p")
+			r.end()
 			halt()
 			r.follow("create")
 			r.wantAll()
@@ -205,7 +205,7 @@ func fileWays() []way {
 			r.more(2)
 			r.alter(r.temp(), nil)
 			r.send(10)
-			r.run("end p")
+			r.end()
 			halt()
 			r.follow("create", "without the 2 records")
 			r.wantAll(25, 27)
@@ -222,7 +222,7 @@ func fileWays() []way {
 			r.says(r.remedy, "write again to a pipeline with another --to")
 			r.run("create q --external --to again")
 			r.writeExternally("q", "again", "", "folder")
-			r.run("wait q --timeout 80s")
+			r.wait("q")
 			r.wantFiles("again", ledger(0, 2))
 		}},
 	}
@@ -239,7 +239,7 @@ func targetWays() []way {
 			r.must(os.RemoveAll(r.path("out")))
 			r.send(10)
 			r.publish(200)
-			r.run("end p")
+			r.end()
 			halt()
 			r.wantRescued(25)
 		}},
@@ -294,7 +294,7 @@ func natsWays() []way {
 		{control.WritesLost, "state, with the only copy of a published file", both, func(r *rig, halt func()) {
 			shuffle(r)
 			r.publish(200)
-			r.run("end p")
+			r.end()
 			worker := r.start("keyed-worker") // alone, so that the files stay where they are
 			r.halts(control.WritesLost)
 			worker.Stop()

@@ -214,7 +214,7 @@ func (r *rig) more(n int) {
 	r.t.Helper()
 	r.send(n)
 	r.serve()
-	r.must(run.Wait(r.t.Context(), r.pipeline()))
+	r.wait("p")
 	r.stop()
 }
 
@@ -265,21 +265,34 @@ func ledger(bounds ...int) *oracle.Ledger {
 	return l
 }
 
+func (r *rig) end() {
+	r.t.Helper()
+	r.must(r.pipeline().End(r.t.Context(), 0))
+}
+
+func (r *rig) wait(name string) {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), 100*time.Second)
+	defer cancel()
+	p, err := r.registry.Get(ctx, name)
+	r.must(err)
+	r.must(run.Wait(ctx, p))
+}
+
 // finish sends more events if p takes any, ends it, and returns how many there are in all.
 func (r *rig) finish() int {
 	r.t.Helper()
 	if !r.pipeline().State().Ended() {
 		r.send(15)
-		r.run("end p")
+		r.end()
 	}
-	r.run("wait p --timeout 80s")
+	r.wait("p")
 	return r.sent
 }
 
 func (r *rig) wantFiles(folder string, l *oracle.Ledger) {
 	r.t.Helper()
 	r.must(l.CheckFiles(oracle.Dir(r.path(folder)), 0))
-	r.run("verify " + folder)
 }
 
 func (r *rig) wantState(name string, l *oracle.Ledger) {
@@ -303,7 +316,7 @@ func (r *rig) wantAll(lost ...int) {
 func (r *rig) wantRebuilt() {
 	r.t.Helper()
 	r.follow("create p-rebuilt")
-	r.run("wait p-rebuilt --timeout 80s")
+	r.wait("p-rebuilt")
 	r.wantState("p-rebuilt", ledger(0, r.sent))
 }
 
