@@ -165,7 +165,10 @@ func (r *Reader) Next(ctx context.Context) (batch streams.Batch, err error) {
 		batch, err = r.upToStop(ctx, batch)
 	}
 	if err == nil && r.verdicts != nil { // only now, since there are none beyond --stop
-		err = r.verdicts.mark(ctx, batch.Messages)
+		err = r.verdicts.mark(ctx, &batch)
+	}
+	if i := slices.IndexFunc(batch.Gaps, func(g streams.Gap) bool { return !g.Inner }); err == nil && i >= 0 && r.strict && !r.s.spec.AllowGaps {
+		return streams.Batch{}, r.s.gapError(batch.Gaps[i])
 	}
 	if r.bounds.barred && errors.Is(err, io.EOF) {
 		<-ctx.Done()

@@ -94,15 +94,7 @@ func (r *Reader) next(ctx context.Context) (batch streams.Batch, err error) {
 			}
 		}
 	}
-	if batch = r.take(n); r.verdicts != nil {
-		if err := r.verdicts.mark(ctx, &batch); err != nil {
-			return streams.Batch{}, err
-		}
-	}
-	if i := slices.IndexFunc(batch.Gaps, func(g streams.Gap) bool { return !g.Inner }); i >= 0 && r.strict && !r.s.spec.AllowGaps {
-		return streams.Batch{}, r.s.gapError(batch.Gaps[i])
-	}
-	return batch, nil
+	return r.take(n), nil
 }
 
 // unpack restores the bodies of the first n pending messages of the own stream. It
