@@ -50,6 +50,9 @@ type Lease struct {
 func (s *Stream) TryAcquire(ctx context.Context, subject string, value []byte) (*Lease, error) {
 	l := &Lease{fence: s.Fence(subject), value: value, renew: make(chan struct{}, 1), ended: make(chan struct{})}
 	if err := l.write(ctx); err != nil {
+		if ctx.Err() != nil && l.fence.appends > 0 {
+			l.free() // or it would stand, with no holder, until it expires
+		}
 		return nil, err
 	}
 	l.held, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -65,17 +68,19 @@ func (s *Stream) Acquire(ctx context.Context, subject string, value []byte) (*Le
 		return nil, fmt.Errorf("watching lease %s: %w", subject, err)
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // fails only once the connection is closed
-	for {
+	for again := renewEvery / 4; ; {
 		lease, err := s.TryAcquire(ctx, subject, value)
 		if !errors.Is(err, ErrHeld) {
 			return lease, err
 		}
 		// Ask the server only while the holder is silent.
-		for quiet := time.NewTimer(renewEvery / 4); quiet != nil; {
+		again = min(2*again, renewEvery/4)
+		for quiet := time.NewTimer(again); quiet != nil; {
 			select {
 			case m := <-writes:
 				if quiet.Reset(2 * renewEvery); m.Header.Get(releasedHeader) != "" {
-					quiet.Reset(5 * time.Millisecond) // the stream stores it about now
+					again = 5 * time.Millisecond // the stream stores it about now, or once its disk has
+					quiet.Reset(again)
 				}
 			case <-quiet.C:
 				quiet = nil
@@ -151,10 +156,16 @@ func (l *Lease) keep() {
 			return
 		}
 	}
+	l.free()
+}
+
+// free marks the lease as released, unless it is another's. A write of its own
+// that was given up may still land, and then it tries again.
+func (l *Lease) free() {
 	ctx, cancel := context.WithTimeout(context.Background(), renewEvery)
 	defer cancel()
-	if l.fence.synced || l.sync(ctx) == nil {
-		_, _ = l.fence.Append(ctx, Message{Header: map[string][]string{releasedHeader: {"1"}}})
+	for err := ErrFenced; errors.Is(err, ErrFenced) && (l.fence.synced || l.sync(ctx) == nil); {
+		_, err = l.fence.Append(ctx, Message{Header: map[string][]string{releasedHeader: {"1"}}})
 	}
 }
 

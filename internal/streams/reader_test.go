@@ -241,6 +241,21 @@ func TestLeases(t *testing.T) {
 	wantFenced(t, context.Cause(third.Context()))
 }
 
+func TestALeaseIsFreedAfterAWriteThatItGaveUp(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, natstest.Start(t)) // in which no lease expires
+	natstest.Eventually(t, "a release that has its second", func() bool {
+		subject := f.subject(time.Now().Format("150405.000000"))
+		lease := &Lease{fence: f.Fence(subject)}
+		check(t, lease.write(t.Context()))
+		_, err := f.js.PublishMsg(t.Context(), &nats.Msg{Subject: subject, Header: nats.Header{appendHeader: {lease.fence.token(99)}}})
+		check(t, err)
+		lease.free()
+		holders, err := f.Holders(t.Context(), subject)
+		return err == nil && len(holders) == 0
+	})
+}
+
 // deaf is a connection that drops the first delivery of a body, as a route or a
 // socket does when it breaks with messages under way.
 type deaf struct {

@@ -137,6 +137,8 @@ func (s *shuffler) due(owed bool) time.Time {
 		return time.Time{}
 	case s.trigger.Pending():
 		return s.trigger.Due(s.cut < s.p.State().Flush)
+	case s.cut < s.p.State().Flush && s.p.State().Flush <= s.read:
+		return time.Time{} // a barrier, or `wait`, needs only this round
 	case owed:
 		return s.cutAt.Add(watermarkRoundEvery)
 	}

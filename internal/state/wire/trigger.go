@@ -60,7 +60,8 @@ func (t *Trigger) Due(awaited bool) time.Time {
 	}
 	due := t.lastRound.Add(interval)
 	intervals := max(1, float64(t.lastInput.Sub(t.started))/float64(interval))
-	if float64(t.records) < busyRecords*intervals {
+	// A loop that has just started follows a stall, which a backlog must not make longer.
+	if float64(t.records) < busyRecords*intervals || t.lastRound.IsZero() && t.Interval < busyInterval {
 		return due
 	}
 	busy := t.started.Add(busyInterval)

@@ -115,6 +115,10 @@ func TestTrigger(t *testing.T) {
 			t.Errorf("%s: due after %s, want %s", name, got, c.want)
 		}
 	}
+	first := Trigger{Interval: interval}
+	if first.Add(100*busyRecords, start); first.Due(false).After(start) {
+		t.Errorf("a loop's first round waits %s", first.Due(false).Sub(start))
+	}
 }
 
 func TestAReportIsOfVersion1UnlessItSaysMore(t *testing.T) {
