@@ -59,6 +59,35 @@ func paused() shape {
 	}}
 }
 
+// revisedRows places a barrier among the outputs too.
+func revisedRows() shape {
+	s := windowRows()
+	s.name, s.between = "revised-rows", func(ctx context.Context, p *control.Pipeline, _ int) error {
+		if state, err := p.Refresh(ctx); err != nil || state.Barriers > 0 {
+			return err
+		}
+		if err := run.Wait(ctx, p); err != nil {
+			return err
+		}
+		_, err := run.Update(ctx, p, func(s *spec.Spec) error { s.Prefix = revisedPrefix; return nil })
+		return err
+	}
+	s.specs[0].Window = time.Minute
+	return s
+}
+
+// pausedDuplicates meets on one side of a barrier the values that it saw on the other.
+func pausedDuplicates() shape {
+	s := deduplicated()
+	s.name, s.between = "paused-dedupe", func(ctx context.Context, p *control.Pipeline, input int) error {
+		if err := paused().between(ctx, p, input); err != nil {
+			return err
+		}
+		return publishTwice(ctx, p, input)
+	}
+	return s
+}
+
 // checkRevisions checks that each commit was written wholly under the revision that
 // holds for its range of the source.
 func (w *world) checkRevisions(p *control.Pipeline) (problems error) {

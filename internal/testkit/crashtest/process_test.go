@@ -213,8 +213,10 @@ func (p *process) commands(ctx context.Context) error {
 		}
 	}
 	for _, pipeline := range chain {
-		if err := pipeline.End(ctx, 0); err != nil {
-			return err
+		if pipeline.Spec.Stop == "" {
+			if err := pipeline.End(ctx, 0); err != nil {
+				return err
+			}
 		}
 		if err := p.world.reach(ctx, pipeline.Spec.Name, untilDone); err != nil {
 			return err

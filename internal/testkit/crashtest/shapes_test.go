@@ -105,5 +105,6 @@ func manyGroups() shape {
 }
 
 func smallShapes() []shape {
-	return []shape{iceberg(), bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), deduplicated(), windowRows(), revised(), paused(), regrouped(), restored(), setKeys(), replayed(), replayedInPlace()}
+	return []shape{iceberg(), bounded(), fixedShards(), windowed(), keyedWithOutputs(), chained(), bothStages(), deduplicated(), windowRows(), revised(), paused(),
+		revisedRows(), pausedDuplicates(), evolving(), stopping(), regrouped(), restored(), setKeys(), replayed(), replayedInPlace()}
 }
