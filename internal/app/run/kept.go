@@ -26,7 +26,8 @@ func (c *Continuation) readState(ctx context.Context, halted *control.Pipeline) 
 		} else if err != nil {
 			return next, fmt.Errorf("%s: %w", one.Key, &commit.FormatError{What: "pipeline's state", Err: err})
 		}
-		if state.Revision > c.kept.Revision {
+		// A note can be from a history that a restore has undone.
+		if state.Revision > c.kept.Revision && state.Barriers >= c.kept.Barriers && !c.kept.Ahead(state) {
 			c.kept = state
 		}
 	}

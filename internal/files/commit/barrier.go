@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 )
 
 // ErrRevised says that a FileResult is of a later revision than the Gatherer's settings.
@@ -39,10 +40,23 @@ func (g *Gatherer) barrierRound() *Round {
 		g.commit(round, Header{Window: GlobalWindow}, 0, &pane{})
 	}
 	round.Folders = g.closeFolders(false)
-	if g.PanesByLength == nil {
-		g.PanesByLength, g.Panes = map[Millis]paneCounts{span(g.config.Window): g.Panes}, nil
-	}
+	g.splitPanes(g.config.Window)
 	return round
+}
+
+// splitPanes begins to count panes by their windows' length. Those so far had this one.
+func (g *Gatherer) splitPanes(window time.Duration) {
+	if g.PanesByLength == nil {
+		g.PanesByLength, g.Panes = map[Millis]paneCounts{span(window): g.Panes}, nil
+	}
+}
+
+// Rewindow is for a checkpoint that was taken with some window. A barrier that commits
+// nothing leaves no trace in the target, so a takeover can have another.
+func (g *Gatherer) Rewindow(was time.Duration) {
+	if was != g.config.Window {
+		g.splitPanes(was)
+	}
 }
 
 // takePane returns the next pane of the window with this start. Windows of other
@@ -70,9 +84,7 @@ func (g *Gatherer) recallPane(start, length Millis, pane int) {
 		g.Panes.take(int64(start/length), pane)
 		return
 	}
-	if g.PanesByLength == nil {
-		g.PanesByLength, g.Panes = map[Millis]paneCounts{span(g.config.Window): g.Panes}, nil
-	}
+	g.splitPanes(g.config.Window)
 	counts := g.PanesByLength[length]
 	counts.take(int64(start/length), pane)
 	g.PanesByLength[length] = counts

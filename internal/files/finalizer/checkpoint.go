@@ -128,7 +128,7 @@ func (t *term) checkNATS(ctx context.Context) error {
 			return control.Lostf("NATS has lost writes that the target has kept: %s exists, but the checkpoint knows of only %d commits", key, t.begun())
 		}
 	}
-	return nil
+	return t.checkNotes(ctx)
 }
 
 // checkLastManifest halts if the target has gone back in time.

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/target"
@@ -57,6 +59,24 @@ func NoteRevision(ctx context.Context, p *control.Pipeline, store objstore.Store
 	}
 	if err := store.Create(ctx, key, state); err != nil && !errors.Is(err, objstore.ErrExists) {
 		return fmt.Errorf("noting revision %d in the target: %w", p.Revision, err)
+	}
+	return nil
+}
+
+// checkNotes halts if the target has noted a revision that NATS has lost. A takeover
+// would prefer that note to the settings with which the files are written from now on.
+func (t *term) checkNotes(ctx context.Context) error {
+	own := commit.StateKey(t.p.ID, t.p.Revision)
+	keys, err := t.keys(ctx, path.Dir(own)+"/")
+	if err != nil || len(keys) == 0 || slices.Max(keys) <= own {
+		return err
+	}
+	data, err := objstore.ReadAll(ctx, t.store, slices.Max(keys))
+	if err != nil {
+		return err
+	}
+	if noted, err := control.DecodeCopy(t.p.Spec.Name, data); err == nil && noted.InForce() > t.p.InForce {
+		return control.Lostf("NATS has lost writes that the target has kept: %s has revision %d in force", slices.Max(keys), noted.InForce())
 	}
 	return nil
 }

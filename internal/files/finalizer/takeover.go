@@ -268,12 +268,16 @@ func (t *takeover) adopt(ctx context.Context, head *target.Head) (err error) {
 	handover := head.Handover()
 	t.gatherer, t.committed, t.commits = commit.NewGatherer(t.config), commit.Committed{}, head.Next
 	if handover != nil {
-		if state, err := control.DecodeCopy(head.Pipeline, handover.State); err != nil || state.Ahead(t.p.State()) {
+		state, err := control.DecodeCopy(head.Pipeline, handover.State)
+		if err != nil || state.Ahead(t.p.State()) {
 			return cmp.Or(err, ErrChanged)
 		}
-		if t.gatherer, t.committed, err = commit.Restore(t.config, handover.Checkpoint); err != nil {
+		defer func() { t.gatherer.Rewindow(state.Spec.Window) }() // whichever checkpoint is chosen
+		restored, committed, err := commit.Restore(t.config, handover.Checkpoint)
+		if err != nil {
 			return fmt.Errorf("%s: %w", head.PlanKey, err)
 		}
+		t.gatherer, t.committed = restored, committed
 	}
 	if head.Plan != nil {
 		if err := t.complete(ctx, head.Plan, true); err != nil {

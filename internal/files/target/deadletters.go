@@ -18,7 +18,7 @@ import (
 )
 
 // DeadLetters yields the dead letters of the files stage in source order, each once, with
-// its ID and with how the target has it settled. Those that are not committed yet are among
+// its ID and with how a commit has settled it. Those that are not committed yet are among
 // them, since a dead-letter file gets its name only when its attempt has won. A committed
 // file that is missing or has changed is an error, after which nothing more is yielded.
 func DeadLetters(ctx context.Context, store objstore.Store) iter.Seq2[deadletter.Letter, error] {
@@ -40,7 +40,9 @@ func deadLetters(ctx context.Context, store objstore.Store, checked bool) iter.S
 		}
 		var outcomes deadletter.Outcomes
 		read := func(name string) error {
-			if isSettled(name) {
+			if isSettled(name) && files[name] == nil {
+				return nil // until it is committed, a loss of NATS takes its records along
+			} else if isSettled(name) {
 				return readLines(ctx, store, name, files[name], func(line []byte) error {
 					s, err := deadletter.DecodeSettlement(line)
 					outcomes.Add(s)

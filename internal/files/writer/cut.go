@@ -51,6 +51,9 @@ func (r *run) cut(ctx context.Context) error {
 	fence := r.p.Cuts().Fence(r.p.Cuts().Subject())
 	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, gauge: r.p.Source.Gauge(), grewAt: time.Now()}
 	c.replays = replay.NewReader(r.p, control.Files)
+	if err := r.checkRestored(ctx); err != nil {
+		return err
+	}
 	progress, err := r.p.Progress(ctx, control.Files)
 	if err != nil {
 		return err

@@ -42,6 +42,17 @@ func (s *Schemas) at(number int) format.Schema {
 	return s.Latest.Revise(s.Latest.Listed()[:s.Widths[len(s.Widths)-back]:s.Widths[len(s.Widths)-back]])
 }
 
+// grewFrom reports whether s has the other's latest schema under the same number. Writers of a
+// restored pipeline can infer other columns before it halts.
+func (s State) grewFrom(other State) bool {
+	theirs, number, _ := other.Schema()
+	mine, _, _ := s.Schema()
+	if s.Schemas != nil {
+		mine = s.Schemas.at(number)
+	}
+	return other.Columns == "" || mine.String() == theirs.String()
+}
+
 // setColumns begins a schema. Empty columns are none, or are yet to be inferred.
 func (s *State) setColumns(text string) error {
 	if s.Schemas == nil && s.Columns == "" || text == s.Columns {

@@ -91,7 +91,9 @@ func (r *Registry) Continue(ctx context.Context, kept State, origin source.Origi
 }
 
 // CanRejoin reports whether the files stage's position stands apart from the pipeline's state.
-func (p *Pipeline) CanRejoin() bool { return !p.Spec.WritesOutputs() && p.Spec.Dedupe == "" }
+func (p *Pipeline) CanRejoin() bool {
+	return !p.ofOutputs && !p.Spec.WritesOutputs() && p.Spec.Dedupe == ""
+}
 
 // Rejoin has a halted pipeline take over its own target, which is ahead of what NATS
 // holds. The pipeline keeps its ID, and so its own stream and its keyed state.
@@ -136,12 +138,13 @@ var errMoved = errors.New("another command has changed the pipeline meanwhile")
 // catchUp takes from a target's copy the revisions and columns that s has lost.
 func (s *State) catchUp(kept State) {
 	requires := slices.Concat(s.Spec.Requires, kept.Spec.Requires)
-	if kept.Ahead(*s) {
-		s.Columns, s.Schemas, s.Revisions = kept.Columns, kept.Schemas, kept.Revisions
-	}
-	if kept.Revision > s.Revision || kept.Barriers > s.Barriers {
+	// An update of the restored pipeline counts revisions too, so their numbers do not tell alone.
+	if kept.InForce() > s.InForce() || kept.InForce() == s.InForce() && (kept.Revision > s.Revision || kept.Barriers > s.Barriers) {
 		kept.Spec.KeyGroups, kept.Spec.Aggregate = s.Spec.KeyGroups, s.Spec.Aggregate // the form of the state that NATS has
 		s.Spec, s.Barrier = kept.Spec, kept.Barrier
+	}
+	if kept.Ahead(*s) || kept.InForce() == s.InForce() && !s.grewFrom(kept) {
+		s.Columns, s.Schemas, s.Revisions = kept.Columns, kept.Schemas, kept.Revisions
 	}
 	for _, r := range requires {
 		s.Spec.Require(r)

@@ -28,9 +28,13 @@ func (s *Source) Find(ctx context.Context, read Trace) (f Finding, err error) {
 	if read.Created.IsZero() {
 		read.Created = info.Created
 	}
+	_, amongRestored, err := s.pipeline.Traces(ctx) // an empty stream cannot tell that itself
+	if err != nil {
+		return f, err
+	}
 	found, err := s.compare(ctx, info, read)
 	f.Restored = Restored(info)
-	f.Same = found == same || found == unknown && (f.Restored || read.Created.Equal(info.Created))
+	f.Same = found == same || found == unknown && (f.Restored || amongRestored || read.Created.Equal(info.Created))
 	f.Whole = f.Same && very && s.spec.Stream != "" && info.State.FirstSeq <= read.Through+1
 	if err == nil && !f.Same && read.Mark.Seq == read.Through {
 		f.Unread, err = LastBefore(ctx, s.stream, info.State, time.Unix(0, read.Mark.Time+1))
