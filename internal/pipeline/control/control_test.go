@@ -71,8 +71,8 @@ func TestCreateIsRepeatableAndUpdateOnlyTunes(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), `--key-groups is "128", not "64"`) {
 		t.Fatalf("other settings gave %v", err)
 	}
-	if _, err := p.Update(t.Context(), func(s *spec.Spec) error { s.KeyGroups = 64; return nil }); err == nil {
-		t.Fatal("the key groups changed")
+	if _, err := p.Update(t.Context(), func(s *spec.Spec) error { s.Partitioner = "kafka"; return nil }); err == nil {
+		t.Fatal("the partitioner changed")
 	}
 
 	check(t, p.Halt(t.Context(), "writer", &control.Halt{Reason: "first"}))
