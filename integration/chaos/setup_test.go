@@ -2,7 +2,7 @@
 
 // Package chaos tests the programs as their users run them: real processes, real NATS
 // servers and a real MinIO, all on loopback. The tests kill, pause and disconnect them,
-// and internal/testkit/oracle judges what comes out. They need minio and duckdb on PATH.
+// and internal/testkit/oracle judges what comes out. They need minio, duckdb and nats on PATH.
 package chaos
 
 import (
