@@ -281,6 +281,14 @@ func natsWays() []way {
 	shuffle := garbled(func(p *control.Pipeline) string { return p.Shuffle().Group(0) })
 	return []way{
 		{control.WritesLost, "the checkpoint", orders + both, then("create", garbled(func(p *control.Pipeline) string { return p.Meta().Subject("checkpoint") }))},
+		{control.WritesLost, "the checkpoint, and then a message by hand", orders + files, func(r *rig, halt func()) {
+			r.garble(r.p.Meta().Subject("checkpoint"))
+			halt()
+			r.must(r.stream("ORDERS").DeleteMsg(r.t.Context(), 30))
+			r.follow("create")
+			r.wantAll(29, 30)
+			r.run("verify out", "sequence 30")
+		}},
 		{control.WritesLost, "a cut", both, then("create", garbled(func(p *control.Pipeline) string { return p.Cuts().Subject() }))},
 		{control.WritesLost, "the progress", both, then("create", garbled(func(p *control.Pipeline) string { return p.ProgressLog().Subject("files") }))},
 		{control.WritesLost, "the results", orders + both, then("create", func(r *rig) { r.more(2); r.purge(r.p.Results().Name()) })},
