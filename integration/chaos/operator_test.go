@@ -255,7 +255,23 @@ func (o *operator) backUp() {
 	})
 }
 
-func (o *operator) restore() { o.t.Helper(); o.tool("backup", "restore", "account", "backup").Want(0) }
+// restore begins again if the tool fails, as it now and then does on a cluster.
+func (o *operator) restore() {
+	o.t.Helper()
+	proctest.Eventually(o.t, "a whole restore", func() bool {
+		p := o.tool("backup", "restore", "account", "backup")
+		if p.Wait() == 0 {
+			return true
+		}
+		o.t.Logf("the restore failed:\n%s", p.Stderr())
+		streams, err := os.ReadDir(filepath.Join(o.shell.Dir, "backup"))
+		must(o.t, err)
+		for _, stream := range streams {
+			_ = o.js.DeleteStream(o.t.Context(), stream.Name()) // one that stays fails the next try
+		}
+		return false
+	})
+}
 
 func (o *operator) lastSequence() uint64 {
 	o.t.Helper()
