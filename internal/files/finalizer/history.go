@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/record"
 )
 
@@ -47,10 +48,18 @@ func (t *term) checkMark(ctx context.Context) error {
 	if t.history == nil || t.gatherer.Mark == t.history.checked || t.gatherer.Ended {
 		return nil
 	}
-	if err := t.p.Source.CheckMark(ctx, t.gatherer.Mark); err != nil {
-		return err
+	mark := t.gatherer.Mark
+	if err := t.p.Source.CheckMark(ctx, mark); err != nil {
+		if !t.silent {
+			return err
+		}
+		// The source may lack only a later message. A takeover takes the bundles up to that.
+		found, findErr := t.p.Source.Find(ctx, source.Trace{Through: mark.Seq, Stamp: source.Stamp{Mark: mark}})
+		if findErr != nil || !found.Same {
+			return err
+		}
 	}
-	t.history.checked = t.gatherer.Mark
+	t.history.checked = mark
 	return nil
 }
 
