@@ -115,6 +115,9 @@ func (s *Source) compare(ctx context.Context, info *jetstream.StreamInfo, t Trac
 		return unknown, err
 	case found.Seq != 0 && found != t.Mark:
 		return differs, nil
+	case found.Seq != 0 && found.Time > info.Created.UnixNano():
+		// It was read in this very stream, whose servers need not agree on when it was restored.
+		return same, nil
 	case found.Seq != 0:
 		v = same
 	}
