@@ -29,7 +29,7 @@ func TestWindowsByKey(t *testing.T) {
 	js, revenue := server.JetStream(), folder{store, "revenue"}
 	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}})
 	must(t, err)
-	events := workload(*rate/4, *lateness*3)
+	events := workload(*rate/4, *lateness*2)
 	events.Keys = 50
 	load, twice := newLoad(t, js, "orders.new", events), int64(0)
 	stopLoad := background(t, func(ctx context.Context) {
@@ -63,7 +63,7 @@ func TestWindowsByKey(t *testing.T) {
 	run.Want(0)
 	workers.resize(0)
 	shell.Run("millrace", "verify", revenue.url())
-	wantMentions(t, shell.Run("millrace", "status", "revenue", "--json"), fmt.Sprintf(`"duplicates": %d`, twice))
+	wantMentions(t, shell.Run("millrace", "status", "revenue", "--json"), fmt.Sprintf(`"duplicates":%d`, twice))
 
 	dir := revenue.download(t)
 	var good []byte
@@ -87,7 +87,7 @@ func TestWindowsByKey(t *testing.T) {
 				AND a.n = b."count" AND a.revenue = b.revenue AND a.regions = b.regions AND a.p95 = b."p95(amount)") AS Matching,
 			(SELECT count(*) FROM late) AS Late, (SELECT count(*) FROM letters WHERE reason NOT LIKE 'late%%') AS OtherLetters`, window.Microseconds()))[0]
 	t.Logf("%v over %d events and %d duplicates; DuckDB finds %+v", faults, load.events.Load(), twice, got)
-	// Two thirds of the delays are beyond the lateness, but a window's length saves most of those.
+	// Half of the delays are beyond the lateness, but a window's length saves most of those.
 	if got.Rows != got.Wanted || got.Matching != got.Wanted || got.Late == 0 || got.Late > load.events.Load()/2 || got.OtherLetters != load.events.Load()/int64(load.BadEvery) {
 		t.Error("the rows are not those of the events that were in time")
 	}

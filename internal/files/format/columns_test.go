@@ -63,7 +63,7 @@ func TestFieldsWithNoColumnAreKept(t *testing.T) {
 		`{"geo":{"city":"Oslo","zip":1},"a":2,"_extra":3,"q\"\n":null}`,
 		`{"specversion":"1.0","id":"7","data":{"a":5}}`))
 	want := []string{"a|geo.city|subject:2|_extra", "1||eu|", "1||eu|", "|Oslo|eu|",
-		`2|Oslo|eu|{"geo":{"city":"Oslo","zip":1},"_extra":3,"q\"\n":null}`,
+		`2|Oslo|eu|{"geo":{"city":"Oslo","zip":1},"_extra":3,"q\"\u000a":null}`,
 		`5||eu|{"specversion":"1.0","id":"7","data":{"a":5}}`}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

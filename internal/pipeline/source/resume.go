@@ -28,9 +28,11 @@ func (s *Source) Find(ctx context.Context, read Trace) (f Finding, err error) {
 	if read.Created.IsZero() {
 		read.Created = info.Created
 	}
-	_, amongRestored, err := s.pipeline.Traces(ctx) // an empty stream cannot tell that itself
-	if err != nil {
-		return f, err
+	amongRestored := false // an empty stream cannot tell that itself
+	if s.pipeline != nil {
+		if _, amongRestored, err = s.pipeline.Traces(ctx); err != nil {
+			return f, err
+		}
 	}
 	found, err := s.compare(ctx, info, read)
 	f.Restored = Restored(info)

@@ -68,7 +68,7 @@ type Source struct {
 	manyInputs atomic.Bool // more than one has been published
 }
 
-// New returns the source of a pipeline.
+// New returns the source of a pipeline. Without one, it can only be looked into.
 func New(js jetstream.JetStream, origin Origin, s *spec.Spec, l layout.Layout, p Pipeline) *Source {
 	home, packed := l.Home(origin.Stream)
 	return &Source{Origin: origin, js: js, stream: streams.Bind(js, origin.Stream), spec: s, layout: l, home: home, packed: packed || s.OwnsSource(), pipeline: p}

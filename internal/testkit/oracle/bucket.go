@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 )
@@ -67,8 +68,11 @@ func final(key string) bool {
 type Witness struct {
 	mu    sync.Mutex
 	files map[string]sighting
+	named map[string]bool // the dead-letter files that a manifest names
 	found findings
 }
+
+var deadLetterFile = regexp.MustCompile(`_millrace/dead-letters/[^"]+`)
 
 type sighting struct {
 	version string
@@ -85,11 +89,14 @@ func (w *Witness) Look(b Bucket) error {
 		return err
 	}
 	if w.files == nil {
-		w.files = map[string]sighting{}
+		w.files, w.named = map[string]sighting{}, map[string]bool{}
 	}
 	for key := range w.files {
 		if _, stands := versions[key]; !stands {
-			w.found.addf("committed file %s has gone", key)
+			// A dead-letter file stands before its commit, and a takeover drops those that have none.
+			if !deadLetterFile.MatchString(key) || w.named[key] {
+				w.found.addf("committed file %s has gone", key)
+			}
 			delete(w.files, key)
 		}
 	}
@@ -101,6 +108,11 @@ func (w *Witness) Look(b Bucket) error {
 		data, err := b.Read(key)
 		if err != nil {
 			return err
+		}
+		if strings.HasSuffix(key, ".manifest") {
+			for _, name := range deadLetterFile.FindAll(data, -1) {
+				w.named[string(name)] = true
+			}
 		}
 		w.files[key] = sighting{version, sha256.Sum256(data)}
 		if known && before.sum != w.files[key].sum {
