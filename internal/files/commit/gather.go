@@ -149,6 +149,12 @@ func (g *Gatherer) Reject(file Entry, cause string) {
 	g.addDeadLetters(DeadLetters{Entry: file}, map[string]int64{cause: file.Records})
 }
 
+// Ready reports whether the next bundle has a winner.
+func (g *Gatherer) Ready() bool {
+	b := g.Arrived[g.Totals.Bundles]
+	return b != nil && b.Winner != ""
+}
+
 // Next takes the next bundle, if it has a winner. An error means that the
 // bundles do not follow each other in the source.
 func (g *Gatherer) Next() (step Step, ok bool, err error) {

@@ -70,7 +70,8 @@ func (t *term) checkHistory(ctx context.Context) error {
 	if h == nil || s.Ended {
 		return nil
 	}
-	if err := t.checkMark(ctx); err != nil || t.read < h.results {
+	// A round reports too, before the bundles that had come ahead of its own are taken.
+	if err := t.checkMark(ctx); err != nil || t.read < h.results || t.gatherer.Ready() {
 		return err
 	}
 	cuts, err := t.p.Cuts().Info(ctx)

@@ -2,7 +2,10 @@ package source
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // Finding is what a stream has of a history that was read up to some sequence.
@@ -30,7 +33,9 @@ func (s *Source) Find(ctx context.Context, read Trace) (f Finding, err error) {
 	}
 	amongRestored := false // an empty stream cannot tell that itself
 	if s.pipeline != nil {
-		if _, amongRestored, err = s.pipeline.Traces(ctx); err != nil {
+		// A takeover is also the way on from a damaged report, which then tells nothing.
+		_, amongRestored, err = s.pipeline.Traces(ctx)
+		if _, damaged := errors.AsType[*streams.DamageError](err); err != nil && !damaged {
 			return f, err
 		}
 	}

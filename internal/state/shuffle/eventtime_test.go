@@ -301,3 +301,21 @@ func TestWindowsAgreeWithAPlainOracleInAnyOrderBatchingAndRestart(t *testing.T) 
 		}
 	})
 }
+
+// Were the entry to move the log on, a group that had finished before it would look as if it had lost records.
+func TestARoundOfTheWatermarkAloneMovesNoLogOn(t *testing.T) {
+	s := &spec.Spec{Name: "test", Keyed: spec.Keyed{Key: "k", Handler: "h", KeyGroups: 1}}
+	if err := s.Normalize(); err != nil {
+		t.Fatal(err)
+	}
+	e, err := engine.NewReader(engine.ConfigOf(s))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := newRouter(e, []uint64{3}, checkpoint{Clock: &watermark.Generator{Watermark: 100}})
+	r.cut(9)
+	r.deadlines[0].at = 100
+	if got := r.cut(9); !slices.Equal(got.positions, []uint64{3}) {
+		t.Errorf("the entries are at %v, want one at 3", got.positions)
+	}
+}

@@ -109,7 +109,7 @@ func (l *logs) write(ctx context.Context, r round) error {
 	position := streams.Position{Seq: r.through}
 	entries := make([]*streams.Append, len(r.groups))
 	for i, group := range r.groups {
-		entries[i] = &streams.Append{Log: l.groups[group], Position: position, Data: r.packs[i]}
+		entries[i] = &streams.Append{Log: l.groups[group], Position: streams.Position{Seq: r.positions[i]}, Data: r.packs[i]}
 	}
 	l.stream.TryAppends(ctx, entries)
 	appends, appendCtx := errgroup.WithContext(ctx)

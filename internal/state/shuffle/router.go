@@ -37,8 +37,9 @@ type router struct {
 	unkeyedAt uint64
 
 	totals     checkpoint
-	size       int // of the round being filled
-	sinceSweep int // bytes
+	size       int    // of the round being filled
+	through    uint64 // of the last round
+	sinceSweep int    // bytes
 	// tight says that NATS is short of room: rounds are small, and sweep often.
 	tight bool
 
@@ -58,12 +59,13 @@ type lane struct {
 
 // A round is the entries that take every log to one source sequence.
 type round struct {
-	through uint64
-	groups  []int
-	packs   [][]byte // of the groups
-	unkeyed []byte
-	totals  checkpoint
-	size    int
+	through   uint64
+	groups    []int
+	packs     [][]byte // of the groups
+	positions []uint64 // of their entries
+	unkeyed   []byte
+	totals    checkpoint
+	size      int
 }
 
 func newRouter(e *engine.Engine, positions []uint64, totals checkpoint) router {
@@ -176,10 +178,15 @@ func (r *router) cut(through uint64) round {
 		if l.filled || sweep && !l.recent && l.position < through {
 			next.groups, next.packs = append(next.groups, group), append(next.packs, l.pack.Bytes())
 			r.sinceSweep += messageOverhead
-			r.resume(group, through)
+			// A round that only carries the watermark moves no log on: a group may have finished without it.
+			if through > r.through {
+				l.position = through
+			}
+			next.positions = append(next.positions, l.position)
+			r.resume(group, l.position)
 		}
 		l.filled, l.recent = false, !sweep && (l.recent || l.filled)
 	}
-	r.unkeyed, r.size = nil, 0
+	r.unkeyed, r.size, r.through = nil, 0, through
 	return next
 }

@@ -66,6 +66,7 @@ func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) 
 		trigger: wire.TriggerOf(&p.Spec), router: newRouter(e, positions, totals),
 	}
 	sh.router.unkeyedAt, sh.router.sinceSweep = logs.unkeyed.Position().Seq, int(stored.State.Bytes)
+	sh.router.through = from
 	t.resumed(from, positions, totals)
 
 	return sh.run(ctx)

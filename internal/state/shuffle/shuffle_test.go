@@ -90,14 +90,14 @@ func TestProgressWaitsOnlyForGroupsWithEntries(t *testing.T) {
 	}
 	check("before the shuffle has resumed", 2, 0)
 	tr.resumed(5, make([]uint64, 3), checkpoint{})
-	tr.wrote(round{through: 10, groups: []int{0, 1}})
+	tr.wrote(round{through: 10, groups: []int{0, 1}, positions: []uint64{10, 10}})
 	commit(0, 1, 10)
 	check("with one entry to commit", 5, 0)
 	commit(1, 2, 10)
 	check("with an idle group", 10, 0)
 	commit(2, 3, 20)
 	check("with a commit ahead of the checkpoint", 10, 1)
-	tr.wrote(round{through: 20, groups: []int{2}})
+	tr.wrote(round{through: 20, groups: []int{2}, positions: []uint64{20}})
 	commit(1, 1, 0)
 	check("after a stale report", 20, 1)
 

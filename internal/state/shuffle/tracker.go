@@ -120,8 +120,8 @@ func (t *tracker) resumed(through uint64, positions []uint64, totals checkpoint)
 func (t *tracker) wrote(r round) {
 	t.update(func() {
 		t.shuffled, t.totals = r.through, r.totals
-		for _, group := range r.groups {
-			t.groups[group].lastEntry = r.through
+		for i, group := range r.groups {
+			t.groups[group].lastEntry = r.positions[i]
 		}
 	})
 }

@@ -47,7 +47,7 @@ func TestAggregatesAndDeadLetters(t *testing.T) {
 		}
 		top, err := worker.Top(r.Context(), r.p, 2)
 		if r.must(err); len(top) != 2 || string(top[0].Key)+string(top[1].Key) != `"key0""key1"` {
-			r.Errorf("the top keys are %s", top)
+			r.Errorf("the top keys are %+v", top)
 		}
 	})
 }
