@@ -12,9 +12,12 @@ import (
 // maxPackStylesBytes bounds the header that holds a pack's number styles.
 const maxPackStylesBytes = 16 << 10
 
-// StylesHeader gives the styles of a message's fields. With the value
-// UnknownStyles, every field is Unsettled.
-const StylesHeader, UnknownStyles = headerNumbers, "=unsettled"
+const (
+	// StylesHeader gives the styles of a message's fields.
+	StylesHeader = headerNumbers
+	// UnknownStyles is the value of that header with which every field is Unsettled.
+	UnknownStyles = "=unsettled"
+)
 
 // Style is how the strings of one column write numbers.
 type Style uint8

@@ -148,7 +148,7 @@ func (r *running) previewSource(ctx context.Context) (*ingest.Preview, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ingest.PreviewStream(ctx, conn.Registry.JetStream(), origin, r.job.Spec)
+	return ingest.PreviewStream(ctx, conn.JetStream(), origin, r.job.Spec)
 }
 
 // work shows the job's progress, and serves its health and metrics, until it is done.

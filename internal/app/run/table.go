@@ -22,7 +22,7 @@ func checkTable(ctx context.Context, t *target.Target, p *control.Pipeline) erro
 		return nil
 	}
 	if _, err := target.ReadOwner(ctx, t); !errors.Is(err, objstore.ErrNotFound) {
-		return nil //nolint:nilerr // the claim says what is wrong with an owner
+		return nil // the claim says what is wrong with an owner
 	}
 	where, layout, err := finalizer.TableOf(p.State())
 	if err != nil {

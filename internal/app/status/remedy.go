@@ -6,7 +6,7 @@ import (
 )
 
 // bareUpdate is how a halt that does not know its pipeline's name spells the command.
-var bareUpdate = regexp.MustCompile("run millrace update( \\(|$)")
+var bareUpdate = regexp.MustCompile(`run millrace update( \(|$)`)
 
 // haltRemedy returns the way on from a halt. A halt is stored as one text, perhaps
 // by another build, and its last clause says what to do.

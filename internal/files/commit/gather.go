@@ -177,7 +177,7 @@ func (g *Gatherer) Next() (step Step, ok bool, err error) {
 	for r := range inOrder(parts) {
 		g.addFiles(r, watermark)
 		g.Unwritten.Add(r.Tally)
-		g.Totals.Tally.Add(r.Tally)
+		g.Totals.Add(r.Tally)
 		if !r.Passed.IsZero() {
 			g.Lacks, g.Totals.Passed = g.Lacks.With(r.Passed), g.Totals.Passed.With(r.Passed)
 		}

@@ -150,7 +150,7 @@ func (g *Gatherer) Recall(m *Manifest) error {
 	}
 	g.Totals.Commits, g.Counts.Waiting, g.Ended = m.Commit+1, m.Waiting, m.Last
 	g.Totals.Records += records(m.Files)
-	g.Totals.Tally.Add(m.Tally)
+	g.Totals.Add(m.Tally)
 	g.Totals.Passed = g.Totals.Passed.With(gap.Record(m.Passed))
 	cut := cmp.Or(g.Cut, &Bundle{})
 	cut.Source = After(m.Source.Last)

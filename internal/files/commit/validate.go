@@ -89,7 +89,7 @@ func (c *Config) checkAttempt(r *FileResult) error {
 		return fmt.Errorf("bundle is missing or not between 0 and %d", int64(MaxBundleNumber))
 	case r.Attempt == "" || len(r.Attempt) > maxAttemptLength:
 		return fmt.Errorf("attempt is missing or longer than %d bytes", maxAttemptLength)
-	case slices.ContainsFunc(r.Tally.Fields(), func(n *int64) bool { return *n < 0 || *n > maxFileCount }):
+	case slices.ContainsFunc(r.Fields(), func(n *int64) bool { return *n < 0 || *n > maxFileCount }):
 		return errors.New("filtered, exploded, empty or duplicates is out of range")
 	case r.Parts < 1 || r.Parts > mostParts:
 		return fmt.Errorf("parts is missing or not between 1 and %d", mostParts)

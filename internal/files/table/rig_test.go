@@ -278,7 +278,7 @@ func (r *rig) wantNoGarbage() {
 	}
 }
 
-func (r *rig) wantBroken(err error, parts ...string) *Error {
+func (r *rig) wantBroken(err error, parts ...string) (remedy string) {
 	r.Helper()
 	broken, ok := errors.AsType[*Error](err)
 	for _, part := range parts {
@@ -286,7 +286,7 @@ func (r *rig) wantBroken(err error, parts ...string) *Error {
 			r.Fatalf("got %v, want an *Error that says %q", err, part)
 		}
 	}
-	return broken
+	return broken.Remedy
 }
 
 // foreignCatalog commits as another engine does, which knows nothing of Millrace's properties.

@@ -91,7 +91,7 @@ func (t *tally) add(m *commit.Manifest) []string {
 	}
 	t.sum.Pipeline = m.Pipeline
 	t.sum.Commits++
-	t.sum.Tally.Add(m.Tally)
+	t.sum.Add(m.Tally)
 	if m.Takeover != nil {
 		t.sum.Takeovers = append(t.sum.Takeovers, TakeoverOf(m.Header))
 	}

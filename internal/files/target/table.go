@@ -141,7 +141,7 @@ func (v *verifier) checkTable(ctx context.Context) error {
 	v.report.Table = &TableReport{Snapshot: t.Snapshot, Time: t.Time, Files: t.Files, Records: t.Records, Replaced: len(v.replaced)}
 	if t.Broken != nil {
 		v.problem(Inconsistent, name, "%s", t.Broken.Problem)
-		return nil
+		return nil //nolint:nilerr // it is a finding of the report
 	}
 	for _, twice := range t.Twice {
 		v.problem(Inconsistent, twice, "the table lists it twice")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -48,13 +47,11 @@ func (s *Spec) checkStages() error {
 	if err := CheckName(s.Name); err != nil {
 		return err
 	}
-	if !s.HasFiles() && !s.HasKeyed() && s.Keyed.isZero() {
+	if !s.HasFiles() && !s.HasKeyed() && s.Keyed == (Keyed{}) {
 		return errors.New("the pipeline has nothing to do: give --to for files, or --key with --aggregate or --handler for keyed state")
 	}
 	return s.checkNeeds()
 }
-
-func (k Keyed) isZero() bool { return reflect.ValueOf(k).IsZero() }
 
 // checkNeeds refuses settings that would be ignored in silence.
 func (s *Spec) checkNeeds() error {

@@ -206,7 +206,7 @@ func (w *slicedWindows) encode(dst []byte, all bool) []byte {
 		for range rows {
 			n++
 		}
-		dst = binary.AppendUvarint(binary.AppendVarint(dst, int64(s.start)), uint64(s.table.keys))
+		dst = binary.AppendUvarint(binary.AppendVarint(dst, int64(s.start)), uint64(s.keys))
 		dst = binary.AppendUvarint(dst, uint64(n))
 		for r := range rows {
 			dst = varint.AppendBytes(varint.AppendBytes(dst, r.key()), r.state())
@@ -228,7 +228,7 @@ func (w *slicedWindows) restore(r *varint.Reader) {
 			slot, _ := s.find(key)
 			s.put(slot, key, state, false)
 		}
-		if w.used.add(s.usage(), 1); keys != uint64(s.table.keys) {
+		if w.used.add(s.usage(), 1); keys != uint64(s.keys) {
 			r.Fail()
 		}
 	}

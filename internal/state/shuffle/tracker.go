@@ -193,8 +193,8 @@ func (t *tracker) progress(state control.State, now time.Time) (p control.Progre
 	p.Records = max(int64(total.Applied), t.stored.Records)
 	p.DeadLetters = max(int64(total.DeadLetters)+t.totals.DeadLetters, t.stored.DeadLetters)
 	p.Tally = total.Tally
-	p.Tally.Add(t.totals.Tally)
-	p.Tally.Raise(t.stored.Tally)
+	p.Add(t.totals.Tally)
+	p.Raise(t.stored.Tally)
 	p.Misaligned = max(int64(total.Misaligned), t.stored.Misaligned)
 	p.Dropped = max(int64(total.Dropped), t.stored.Dropped)
 	p.Late, p.Watermark = max(p.Late+t.totals.Late, t.stored.Late), t.watermark()

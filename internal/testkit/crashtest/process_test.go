@@ -151,9 +151,10 @@ func (p *process) serve(only ...string) *process {
 		role := service.Role{Name: name, Stage: control.Keyed, Open: func(ctx context.Context, on *control.Pipeline) (func() error, error) {
 			return func() error { return loops[name](ctx, on) }, nil
 		}}
-		if name == control.Writer || name == control.Finalizer {
+		switch name {
+		case control.Writer, control.Finalizer:
 			role.Stage = control.Files
-		} else if name == control.Dedupe {
+		case control.Dedupe:
 			role.Serves = func(on *control.Pipeline) bool { return on.Spec.Dedupe != "" }
 		}
 		supervisor.Roles = append(supervisor.Roles, role)
