@@ -30,6 +30,7 @@ func (w windows) flags() []string {
 
 func windowJobs() []job {
 	large, minute := events(5*million).withKeys(1000), windows{time.Minute, time.Minute}
+	brief := windows{100 * time.Millisecond, 100 * time.Millisecond}
 	packs, few := source{large, 100}, source{events(million).withKeys(10), 100}
 	return []job{{
 		"windows", "5M events in packs of 100 on a live watermark, count and sum over 1,000 keys, through the shuffle",
@@ -44,12 +45,9 @@ func windowJobs() []job {
 		[]side{{"millrace", fileToRows(large.inFiles(4), minute), often}, {"flink", flink(large.inFiles(4), minute), often}},
 		[]figure{relative("millrace", "flink", rate, atLeast(2))},
 	}, {
-		"windows-closed", "1M events of 10 keys in 100 windows, and in 10,000",
-		[]side{
-			{"100", streamToRows(few, windows{10 * time.Second, 10 * time.Second}, ""), often},
-			{"10000", streamToRows(few, windows{100 * time.Millisecond, 100 * time.Millisecond}, ""), often},
-		},
-		[]figure{relative("10000", "100", peak, atMost(flat))},
+		"windows-closed", "A backlog of 10 keys in windows of 100 ms: 10,000 of them, and 30,000",
+		[]side{{"10000", streamToRows(few, brief, ""), often}, {"30000", streamToRows(source{events(3 * million).withKeys(10), 100}, brief, ""), often}},
+		[]figure{relative("30000", "10000", peak, atMost(flat))},
 	}, {
 		"windows-delay", "From the event that closes a window to another key group's row, 50 times",
 		[]side{{"millrace", closeWindows, once}},
@@ -69,10 +67,16 @@ func fileToRows(full workload, by windows) func(*trial) {
 func streamToRows(s source, by windows, settings string) func(*trial) {
 	return func(t *trial) {
 		w := t.sized(s.workload)
-		c, last := t.source(source{w, s.pack}), (w.events+s.pack-1)/s.pack
-		// The lateness outlasts any pause of the publisher, which would move the watermark.
-		lateness := map[bool]string{true: "--lateness 30s"}[by != windows{}]
-		t.runMillrace(w.events, []string{"--name", t.name, "--stream", sourceStream, "--follow", "--stop", strconv.Itoa(last)},
+		c := t.source(source{w, s.pack})
+		stream, err := c.js.Stream(t.ctx, sourceStream)
+		t.must(err)
+		last := stream.CachedInfo().State.LastSeq
+		lateness := ""
+		if by != (windows{}) {
+			// A pack holds one key group's events, so it reaches far back in a group with one key.
+			lateness = "--lateness " + (2 * time.Duration(s.pack*w.keys) * w.step).String()
+		}
+		t.runMillrace(w.events, []string{"--name", t.name, "--stream", sourceStream, "--follow", "--stop", strconv.FormatUint(last, 10)},
 			flags(countAndSum+lateness+" "+settings), by.flags(), c.flags())
 		if by == (windows{}) {
 			t.checkState(t.command(c, "state", t.name).output(), w)

@@ -12,6 +12,9 @@ import (
 // KeyJSON returns a key as an [Entry] has it.
 func (e *Engine) KeyJSON(key string) []byte { return e.appendKey(nil, []byte(key)) }
 
+// rowOverhead is about the memory of the message that carries a row, which is several times the row's own.
+const rowOverhead = 512
+
 func (e *Engine) appendKey(dst, key []byte) []byte {
 	if e.scheme.KeyType == partition.String {
 		return record.AppendString(dst, key)
@@ -54,7 +57,7 @@ func (g *Group) emit(row []byte) {
 		return
 	}
 	g.outbox.Outputs = append(g.outbox.Outputs, row)
-	g.outboxSize += len(row)
+	g.outboxSize += len(row) + rowOverhead
 	g.counts.Outputs++
 }
 
