@@ -116,7 +116,7 @@ func ReadRewrites(ctx context.Context, store objstore.Store) (Rewrites, error) {
 func (t *Table) Drop(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.head = nil
+	t.head, t.uuid = nil, ""
 	m, err := t.catalog.load(ctx)
 	_, alone := t.catalog.(*standalone)
 	if alone || err == nil && canonical(m.Location) == t.location {

@@ -38,6 +38,9 @@ func (p *pass) expire(ctx context.Context) error {
 	return p.sweep(ctx, m)
 }
 
+// minSnapshotsProperty is Iceberg's own setting for how many snapshots of each branch stay, whatever their age.
+const minSnapshotsProperty = "history.expire.min-snapshots-to-keep"
+
 // expirable returns the snapshots that no tag names, and that were no branch's head after the cutoff.
 func (m *metadata) expirable(cutoff int64) (ids []int64) {
 	kept := map[int64]bool{}
@@ -48,8 +51,8 @@ func (m *metadata) expirable(cutoff int64) (ids []int64) {
 		}
 	}
 	for _, head := range heads {
-		for _, s := range m.ancestry(head) {
-			if kept[s.ID] = true; s.Time < cutoff {
+		for i, s := range m.ancestry(head) {
+			if kept[s.ID] = true; s.Time < cutoff && int64(i+1) >= m.number(minSnapshotsProperty) {
 				break
 			}
 		}

@@ -57,6 +57,7 @@ type Table struct {
 	mu      sync.Mutex // held from reading the head until the commit on it has ended
 	head    *metadata  // nil after any doubt
 	written bool       // the table must exist
+	uuid    string     // of the table in which this handle has seen commits
 	lastAt  string     // the last metadata file that was seen
 	list    manifestList
 	status  atomic.Pointer[Status]
@@ -154,7 +155,7 @@ func (t *Table) dropped() error {
 // check refuses a table that is not the one which Millrace left.
 func (t *Table) check(m *metadata) error {
 	switch {
-	case t.written && m.number(commitsProperty) == 0:
+	case t.written && m.number(commitsProperty) == 0, t.uuid != "" && t.uuid != m.UUID:
 		return t.dropped()
 	case m.FormatVersion != formatVersion:
 		return &Error{fmt.Sprintf("%s has format version %d, and Millrace writes only version %d", t.name, m.FormatVersion, formatVersion),
@@ -163,6 +164,8 @@ func (t *Table) check(m *metadata) error {
 		return &Error{fmt.Sprintf("%s has the location %s, not %s", t.name, m.Location, t.location), "give its location as --to, or choose another --table-name"}
 	case !m.descends():
 		return t.rolledBack(m)
+	case m.number(commitsProperty) > 0:
+		t.uuid = m.UUID // a namesake's files have the same names
 	}
 	return nil
 }
@@ -186,7 +189,7 @@ func (m *metadata) descends() bool {
 			return oldest.ID == ours
 		}
 	}
-	return oldest != nil && oldest.Parent != nil
+	return oldest != nil && oldest.Parent != nil && (oldest.Sequence > sequence+1 || *oldest.Parent == ours)
 }
 
 // commit makes a change to the head m. The caller holds mu.
