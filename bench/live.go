@@ -184,13 +184,7 @@ func visible(window time.Duration, windows int) func(*trial) {
 		writer, finalizer := t.service(c, control.Writer).awaitReady(), t.service(c, control.Finalizer).awaitReady()
 		commits, f := watchFiles(c), t.newFeed(c, pipeline)
 		f.until(func() bool { return len(commits.read()) >= t.scaled(windows) })
-		var delays []float64
-		for _, commit := range commits.read() {
-			delays = append(delays, millis(commit.at.Sub(commit.windowEnd)))
-		}
-		slices.Sort(delays)
-		t.record(worst, percentile(delays, 100))
-		t.record("Median ms", median(delays))
+		t.recordDelays(commits.read())
 		t.record(cpu, writer.cpu()+finalizer.cpu())
 		t.record(peak, writer.peak()+finalizer.peak())
 		f.finish()
@@ -245,4 +239,15 @@ func manyCommits(full int) func(*trial) {
 		finalizer.stop()
 		t.checkTarget(to, f.workload)
 	}
+}
+
+// recordDelays records the time from each window's end to its commit.
+func (t *trial) recordDelays(commits []fileCommit) {
+	var delays []float64
+	for _, commit := range commits {
+		delays = append(delays, millis(commit.at.Sub(commit.windowEnd)))
+	}
+	slices.Sort(delays)
+	t.record(worst, percentile(delays, 100))
+	t.record("Median ms", median(delays))
 }

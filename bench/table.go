@@ -64,13 +64,7 @@ func tableVisible(t *trial) {
 	writer, finalizer := t.service(c, control.Writer).awaitReady(), t.service(c, control.Finalizer).awaitReady()
 	commits, f := watchFiles(c), t.newFeed(c, pipeline)
 	f.until(func() bool { return len(commits.read()) >= t.scaled(20) }) // enough for two compactions
-	var delays []float64
-	for _, commit := range commits.read() {
-		delays = append(delays, millis(commit.at.Sub(commit.windowEnd)))
-	}
-	slices.Sort(delays)
-	t.record(worst, percentile(delays, 100))
-	t.record("Median ms", median(delays))
+	t.recordDelays(commits.read())
 	f.finish()
 	writer.stop()
 	finalizer.stop()

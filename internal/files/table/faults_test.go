@@ -37,8 +37,7 @@ func (r *rig) countOperations() int {
 	return r.faults.Count()
 }
 
-// The reply may be lost (apache/iceberg issue 1286), and the request may land after the
-// successor has looked (issue 14425).
+// The reply may be lost, and the request may land after the successor has looked.
 func TestEachOperationFails(t *testing.T) {
 	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
 		count := start(t).countOperations()
