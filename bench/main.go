@@ -54,10 +54,11 @@ type suite struct {
 }
 
 func allJobs() []job {
-	return slices.Concat(filesJobs(), shapingJobs(), duckDBJobs(), keyedJobs(), windowJobs(), finalizeJobs(), liveJobs(), reviseJobs(), lastingJobs(), continueJobs(), replayJobs(), serviceJobs(), storeJobs(), tableJobs())
+	return slices.Concat(filesJobs(), shapingJobs(), duckDBJobs(), keyedJobs(), handlerJobs(), windowJobs(), finalizeJobs(), liveJobs(), reviseJobs(), lastingJobs(), continueJobs(), replayJobs(), serviceJobs(), storeJobs(), tableJobs())
 }
 
 func main() {
+	runHandlersIfAsked()
 	s := &suite{}
 	flag.IntVar(&s.runs, "runs", 3, "runs of each side; long sides get one")
 	flag.Float64Var(&s.scale, "scale", 1, "multiply every size by this; 0.01 only checks that the jobs work")

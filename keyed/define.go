@@ -21,7 +21,7 @@ func Define[S any](name string, h Handler[S], options ...Option) Definition {
 	for _, o := range options {
 		o.apply(def)
 	}
-	states := &codec[S]{def: def}
+	states := &codec[S]{def: def, keepable: keepable(reflect.TypeFor[S](), false)}
 	def.Fit = states.fit
 	timers, hasTimers := h.(TimerHandler[S])
 	def.Event = func(c *handler.Call, e event.Event) error {
@@ -57,28 +57,37 @@ func (d Definition) Name() string {
 // Err reports why the definition cannot be used, such as a state that JSON would not keep whole.
 func (d Definition) Err() error { return handler.Ref(d).Err() }
 
-// withState decodes the state afresh for each call, so that a call that fails leaves nothing
-// behind, and a handler sees the same state whether or not its worker has restarted.
+// withState runs a call on its key's state. That is decoded for it and encoded after it, unless the
+// engine keeps it decoded and the handler cannot tell.
 func withState[S any](call *handler.Call, states *codec[S], hasTimers bool, run func(*Context, *S) error) error {
-	var state S
-	if call.State != nil {
-		if err := states.load(call, &state); err != nil {
-			return err
+	d, wasKept := call.Decoded.(*decoded[S])
+	keep := call.Keep && states.keepable
+	if call.Begun, call.Decoded = true, nil; !wasKept {
+		if d = (&decoded[S]{codec: states}); call.State != nil {
+			if err := states.load(call, &d.state); err != nil {
+				return err
+			}
+		}
+		if keep {
+			d.owned = d.references(nil)
 		}
 	}
-	reset := func() { state = *new(S) }
-	if err := run(&Context{Output: Output{call}, hasTimers: hasTimers, reset: reset}, &state); err != nil {
+	reset := func() { d.state = *new(S) }
+	if err := run(&Context{Output: Output{call}, hasTimers: hasTimers, reset: reset}, &d.state); err != nil {
 		return err
 	}
-	if call.Deleted && reflect.ValueOf(&state).Elem().IsZero() {
+	switch {
+	case call.Deleted && reflect.ValueOf(&d.state).Elem().IsZero():
 		call.State = nil
-		return nil
+	case keep && d.intact():
+		call.Decoded = d
+	default:
+		data, err := d.Encode()
+		if err != nil {
+			return Permanent(err)
+		}
+		call.State = data
 	}
-	data, err := states.encode(&state)
-	if err != nil {
-		return Permanent(err)
-	}
-	call.State = data
 	return nil
 }
 

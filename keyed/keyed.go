@@ -11,7 +11,8 @@
 //
 // A key's events and timers reach the handler one at a time, in order. What a call does to the
 // state and through its [Context] is committed together with the event's position, or not at all.
-// After a crash a call may be made again, so anything else that it does must be safe to repeat.
+// A call may be made again, after a crash or when a later call for its key fails before the commit,
+// so anything else that it does must be safe to repeat.
 // Calls for different keys may run at the same time, and so may a call that has timed out and the
 // next one for its key.
 package keyed

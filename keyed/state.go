@@ -26,6 +26,7 @@ func Migrate(version int, migrate func(from int, state json.RawMessage) (json.Ra
 // A codec turns stored states into values of S, and back.
 type codec[S any] struct {
 	def      *handler.Handler
+	keepable bool
 	decoders sync.Pool
 }
 

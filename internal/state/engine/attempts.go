@@ -40,6 +40,8 @@ func siteOf(r *record.Record, key string) Site {
 func (s Site) String() string {
 	if s.Timer != "" {
 		return fmt.Sprintf("timer %q of key %.200q", s.Timer, s.Key)
+	} else if s == (Site{Key: s.Key}) {
+		return fmt.Sprintf("the calls for key %.200q since the last commit", s.Key)
 	}
 	return fmt.Sprintf("key %.200q at stream sequence %d", s.Key, s.Seq)
 }

@@ -42,14 +42,13 @@ func (g *Group) handle(r *record.Record, key []byte) error {
 			return err
 		}
 	}
-	slot, state := g.table.find(key)
-	c := &handler.Call{Key: string(key), Group: g.index, Now: r.Msg.Time, State: state, Watermark: g.clock.Watermark.Time(), NoWatermark: !g.engine.time.Watermark}
-	ok, err := g.call(siteOf(r, c.Key), c, func() *record.Record { return r }, func() error { return h.Event(c, e) })
+	c := &handler.Call{Key: string(key), Group: g.index, Now: r.Msg.Time, Watermark: g.clock.Watermark.Time(), NoWatermark: !g.engine.time.Watermark}
+	ok, err := g.callOnState(siteOf(r, c.Key), c, made{event: e}, func() *record.Record { return r }, func() error { return h.Event(c, e) })
 	if err != nil {
 		return fmt.Errorf("handler %q failed on key %q at stream sequence %d: %w", h.Name, key, r.Msg.Seq, err)
 	}
 	if ok {
-		g.store(slot, c, g.renewal(r, c))
+		g.storeTimers(c, g.renewal(r, c))
 		g.counts.Applied++
 	}
 	return nil
@@ -113,6 +112,7 @@ func (g *Group) Fire(now time.Time) error {
 func (g *Group) expire(id timerID) {
 	g.timers.unschedule(id)
 	if g.engine.handler.TTL > 0 { // else an earlier build had one
+		g.kept.drop(g.kept.cells[id.key])
 		slot, _ := g.table.find([]byte(id.key))
 		g.table.put(slot, []byte(id.key), nil, true)
 	}
@@ -124,21 +124,16 @@ func (g *Group) fire(ts *timers, at time.Time) error {
 	if h == nil {
 		return errNoHandler
 	}
-	slot, state := g.table.find([]byte(id.key))
-	// Starting as deleted means that a timer creates no state unless it sets something.
-	c := &handler.Call{
-		Key: id.key, Group: g.index, Now: at, State: state, Deleted: state == nil,
-		Watermark: g.clock.Watermark.Time(), NoWatermark: !g.engine.time.Watermark,
-	}
+	c := &handler.Call{Key: id.key, Group: g.index, Now: at, Watermark: g.clock.Watermark.Time(), NoWatermark: !g.engine.time.Watermark}
 	renewed := at
 	if ts == &g.alarms {
 		// How far the watermark has jumped depends on the rounds, so the timer does not see that.
 		c.Watermark, renewed = at, g.clock.Stored.Time()
 	}
-	if state != nil {
+	if _, state := g.table.find([]byte(id.key)); state != nil {
 		renewed = time.Time{}
 	}
-	ok, err := g.call(Site{Key: id.key, Timer: id.name, Due: at}, c, func() *record.Record { return timerRecord(id, at) }, func() error {
+	ok, err := g.callOnState(Site{Key: id.key, Timer: id.name, Due: at}, c, made{timer: id.name}, func() *record.Record { return timerRecord(id, at) }, func() error {
 		if h.Timer == nil {
 			return errors.New("it has no HandleTimer method; run a build that has one")
 		}
@@ -149,7 +144,7 @@ func (g *Group) fire(ts *timers, at time.Time) error {
 	}
 	ts.unschedule(id)
 	if ok {
-		g.store(slot, c, renewed)
+		g.storeTimers(c, renewed)
 	}
 	g.counts.Timers++
 	return nil
@@ -191,9 +186,8 @@ func (g *Group) renewal(r *record.Record, c *handler.Call) time.Time {
 	return c.Now
 }
 
-// store keeps a call's state and timers. The state's time to live starts again at renewed, unless that is zero.
-func (g *Group) store(slot *slot, c *handler.Call, renewed time.Time) {
-	g.table.put(slot, []byte(c.Key), c.State, true)
+// storeTimers keeps a call's timers. The state's time to live starts again at renewed, unless that is zero.
+func (g *Group) storeTimers(c *handler.Call, renewed time.Time) {
 	if c.Unknown != "" {
 		g.engine.unknown.add(c.Unknown, c.Key)
 	}

@@ -15,6 +15,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"iter"
 	"slices"
 
@@ -84,6 +85,8 @@ type Engine struct {
 	caller      Caller
 	maxAttempts int
 	unknown     UnknownFields
+	keeps       bool // large states decoded
+	seed        maphash.Seed
 
 	reads   program.Config
 	program *program.Program

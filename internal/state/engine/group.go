@@ -26,6 +26,7 @@ type Group struct {
 	counts Counts
 	eventTime
 	failing failing
+	kept    kept
 
 	outbox     Outbox
 	outboxSize int
@@ -248,5 +249,5 @@ func (g *Group) Size() int { return g.usage().size + g.timers.size + g.alarms.si
 // Pending returns about the bytes of the next delta and the outbox.
 func (g *Group) Pending() int {
 	const timerChange = 32
-	return g.usage().pending + timerChange*(len(g.timers.changed)+len(g.alarms.changed)) + g.outboxSize
+	return g.usage().pending + timerChange*(len(g.timers.changed)+len(g.alarms.changed)) + g.outboxSize + g.kept.pending
 }

@@ -75,6 +75,11 @@ type Call struct {
 	Now   time.Time
 	State []byte // nil if the key has none; the call replaces it and never writes into it
 
+	// Decoded, unless it is nil, stands for State, which is then older. A call leaves one only with Keep.
+	Decoded Decoded
+	Keep    bool
+	Begun   bool // the Decoded that it was given may have changed
+
 	Watermark   time.Time
 	NoWatermark bool // the pipeline keeps none
 
@@ -87,9 +92,13 @@ type Call struct {
 	Unknown     string   // a field of the stored state that the handler's type lacks
 }
 
+// A Decoded is a state as a value of the handler's type.
+type Decoded interface{ Encode() ([]byte, error) }
+
 // Adopt takes the effects of an equal call that has been made already.
 func (c *Call) Adopt(made *Call) {
 	c.State, c.Deleted, c.Timers, c.Unknown = made.State, made.Deleted, made.Timers, made.Unknown
+	c.Decoded, c.Begun = made.Decoded, made.Begun
 	c.Outputs, c.OutputBytes, c.Reasons, c.Err = made.Outputs, made.OutputBytes, made.Reasons, made.Err
 }
 

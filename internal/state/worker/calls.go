@@ -99,11 +99,28 @@ func (w *worker) advanceEach(now time.Time) error {
 	for range w.owned {
 		at := w.calls.next % len(w.owned)
 		w.calls.next = at + 1
-		if err := w.advance(w.owned[at], now); err != nil || w.calls.more {
+		g := w.owned[at]
+		err := w.advance(g, now)
+		if err == nil && !g.inCall() && g.state.Repair() != nil {
+			w.calls.more = true
+		}
+		if err != nil || w.calls.more {
 			return err
 		}
 	}
 	return nil
+}
+
+// dropAstray has the groups recovered whose work since their last commit cannot be kept.
+func (w *worker) dropAstray() {
+	var astray []*group
+	for _, g := range w.owned {
+		if err := g.state.Astray(); err != nil {
+			astray = append(astray, g)
+			w.log.Warn().Err(err).Int("group", g.index).Msg("the group starts again from its last commit, and this worker now encodes the state after every call")
+		}
+	}
+	w.lose(astray)
 }
 
 // call is the engine's Caller. It runs in a turn's goroutine.

@@ -46,6 +46,9 @@ func (w *worker) roundDue(now time.Time) (due time.Time, full bool) {
 	needed, awaited, urgent := false, false, false
 	w.pending = 0
 	for _, g := range w.owned {
+		if g.state.Broken() {
+			continue
+		}
 		w.pending += g.state.Pending()
 		if w.needsCommit(g, now) {
 			needed, awaited = true, awaited || g.stored.source < w.state.Flush || g.replays != g.stored.replays
@@ -71,7 +74,7 @@ func (w *worker) roundDue(now time.Time) (due time.Time, full bool) {
 func (w *worker) startRound(ctx context.Context, now time.Time) error {
 	var changes []*change
 	for _, g := range w.owned {
-		if w.needsCommit(g, now) {
+		if g.state.Encode() && w.needsCommit(g, now) {
 			c, err := g.takeChange()
 			if err != nil {
 				return err

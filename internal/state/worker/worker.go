@@ -67,6 +67,7 @@ func newWorker(p *control.Pipeline, e *engine.Engine, m *member, meter meter) *w
 		highWaters: make(chan highWater, 1), rounds: make(chan []*change, 1), calls: calls{returned: make(chan struct{}, 1)},
 	}
 	e.CallThrough(w.call)
+	e.KeepDecoded()
 	return w
 }
 
@@ -177,7 +178,7 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 	default:
 		full, err = false, w.startRound(writeCtx, now)
 	}
-	if w.unreported {
+	if w.dropAstray(); w.unreported {
 		w.report()
 	}
 	return wake, full, err
