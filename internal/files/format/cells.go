@@ -74,8 +74,8 @@ func (e *Encoder) appendParquet(dst []byte, s *slot, v record.Value) ([]byte, er
 		}
 		return append(dst, 1+1, 0), err
 	case Timestamp:
-		t, err := e.time(s, v)
-		return append64(dst, uint64(t.UnixMicro())), err
+		micros, err := e.micros(s, v)
+		return append64(dst, uint64(micros)), err
 	case Date:
 		t, err := e.date(s, v)
 		return binary.LittleEndian.AppendUint32(append(dst, 4+1), uint32(t.Unix()/(24*60*60))), err
@@ -150,6 +150,9 @@ func (e *Encoder) float(s *slot, v record.Value) ([]byte, float64, error) {
 	if err != nil {
 		return nil, 0, err
 	}
+	if f, ok := shortFloat(text); ok {
+		return text, f, nil
+	}
 	f, err := strconv.ParseFloat(string(text), 64)
 	if err != nil {
 		return nil, 0, fmt.Errorf("%s is out of range", v.Excerpt())
@@ -159,6 +162,20 @@ func (e *Encoder) float(s *slot, v record.Value) ([]byte, float64, error) {
 
 func (e *Encoder) time(s *slot, v record.Value) (time.Time, error) {
 	return e.times.parse(v, s.eventTime)
+}
+
+// micros is time for a Parquet cell. A column's times mostly share their day with the one
+// before, and then only the time of day is read.
+func (e *Encoder) micros(s *slot, v record.Value) (int64, error) {
+	sinceMidnight, usual := timeOfDay(v.Raw)
+	if usual && s.day == [dayBytes]byte(v.Raw) {
+		return s.midnight + sinceMidnight, nil
+	}
+	t, err := e.time(s, v)
+	if usual && err == nil && !e.times.formatted {
+		s.day, s.midnight = [dayBytes]byte(v.Raw), t.UnixMicro()-sinceMidnight
+	}
+	return t.UnixMicro(), err
 }
 
 func (e *Encoder) date(s *slot, v record.Value) (time.Time, error) {

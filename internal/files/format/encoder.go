@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 
@@ -32,6 +33,9 @@ type slot struct {
 	partial   bool   // it holds only a part of its field in the current row
 	filled    bool   // some record has had a value for it
 	source    int    // in a struct, the place of its value
+
+	day      [dayBytes]byte // how the last time began, if it was of the usual spelling
+	midnight int64          // of that day, in microseconds
 
 	below   []slot
 	leaves  int
@@ -99,6 +103,8 @@ func (e *Encoder) Append(dst []byte) ([]byte, error) {
 		if e.partial = false; csv {
 			row, err = e.appendCSV(row, s, v)
 			row = append(row, ',')
+		} else if s.Type == String && v.Kind == record.String && len(v.Raw) < 0x80 && bytes.IndexByte(v.Raw, '\\') < 0 {
+			row = append(append(row, byte(len(v.Raw)-1)), v.Raw[1:len(v.Raw)-1]...) // the commonest cell of all
 		} else {
 			row, err = e.appendParquet(row, s, v)
 		}

@@ -17,6 +17,11 @@ type fixed struct {
 // parseFixed returns text times 10^scale, if that is a whole number of at most
 // precision digits. It never rounds. Precision is at most 38.
 func parseFixed(text []byte, precision, scale int) (fixed, bool) {
+	if f, digits, places := parseShort(text); digits > 0 && places <= scale && digits+scale-places <= min(precision, shortDigits) {
+		f.lo *= uint64(powersOfTen[scale-places])
+		f.negative = f.negative && f.lo != 0
+		return f, true
+	}
 	n, ok := record.ParseNumeral(text, record.Plain)
 	if !ok {
 		return fixed{}, false
@@ -52,6 +57,44 @@ func parseFixed(text []byte, precision, scale int) (fixed, bool) {
 		f.push(0)
 	}
 	return f, true
+}
+
+// shortDigits is the most digits that always fit 63 bits.
+const shortDigits = 18
+
+var powersOfTen = [shortDigits + 1]int64{1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18}
+
+// parseShort reads a valid number such as -12.50 as if it had no point. It returns how many digits
+// there are and how many follow the point, or no digits if there are too many, or an exponent.
+func parseShort(text []byte) (f fixed, digits, places int) {
+	if f.negative = len(text) > 0 && text[0] == '-'; f.negative {
+		text = text[1:]
+	}
+	if digits = len(text); digits > shortDigits {
+		return f, 0, 0
+	}
+	for i, c := range text {
+		switch {
+		case c-'0' <= 9:
+			f.lo = 10*f.lo + uint64(c-'0')
+		case c == '.' && digits == len(text):
+			digits, places = digits-1, digits-1-i
+		default:
+			return f, 0, 0
+		}
+	}
+	return f, digits, places
+}
+
+// shortFloat reads a number of up to 15 digits. Those and their power of ten are exact as
+// floats, so one division rounds correctly.
+func shortFloat(text []byte) (float64, bool) {
+	f, digits, places := parseShort(text)
+	value := float64(int64(f.lo)) / float64(powersOfTen[places])
+	if f.negative {
+		value = -value
+	}
+	return value, digits > 0 && digits <= 15
 }
 
 func (f *fixed) push(digit byte) {

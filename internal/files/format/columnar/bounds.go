@@ -39,18 +39,19 @@ func (c *column) statistics(values []byte) format.Statistics {
 		return s
 	}
 	var least, most []byte
-	for compare := Order(c.kind); len(values) > 0; {
-		value := values[:c.size(values)]
-		if values = values[len(value):]; c.width == 0 {
-			value = value[4:]
-		}
-		switch {
-		case least == nil:
-			least, most = value, value
-		case compare(value, most) > 0:
-			most = value
-		case compare(value, least) < 0:
-			least = value
+	switch c.kind {
+	case format.Int64, format.Double:
+		least, most = wordBounds(values, c.kind == format.Double)
+	case format.ByteArray:
+		least, most = textBounds(values)
+	default:
+		least, most = values[:c.width], values[:c.width]
+		for compare := Order(c.kind); len(values) > 0; values = values[c.width:] {
+			if value := values[:c.width]; compare(value, most) > 0 {
+				most = value
+			} else if compare(value, least) < 0 {
+				least = value
+			}
 		}
 	}
 	if c.width == 0 {
@@ -69,6 +70,47 @@ func (c *column) statistics(values []byte) format.Statistics {
 		}
 	}
 	return s
+}
+
+// wordBounds returns the least and the greatest of some values of 8 bytes.
+func wordBounds(values []byte, floats bool) (least, most []byte) {
+	// With the magnitude of the negative ones flipped, floats sort as integers do.
+	flip := int64(0)
+	if floats {
+		flip = math.MaxInt64
+	}
+	low, high := int64(math.MaxInt64), int64(math.MinInt64)
+	for ; len(values) >= 8; values = values[8:] {
+		n := int64(binary.LittleEndian.Uint64(values))
+		n ^= n >> 63 & flip
+		low, high = min(low, n), max(high, n)
+	}
+	plain := func(n int64) []byte { return binary.LittleEndian.AppendUint64(nil, uint64(n^n>>63&flip)) }
+	return plain(low), plain(high)
+}
+
+// textBounds returns the least and the greatest of some strings. Their first 8 bytes rule out most.
+func textBounds(values []byte) (least, most []byte) {
+	var low, high uint64
+	for len(values) > 0 {
+		end := 4 + int(binary.LittleEndian.Uint32(values))
+		text, first := values[4:end], uint64(0)
+		if len(values) >= 4+8 {
+			first = binary.BigEndian.Uint64(values[4:]) &^ (math.MaxUint64 >> (8 * uint(len(text))))
+		} else {
+			for i, c := range text {
+				first |= uint64(c) << (56 - 8*i)
+			}
+		}
+		if least == nil || first <= low && bytes.Compare(text, least) < 0 {
+			least, low = text, first
+		}
+		if most == nil || first >= high && bytes.Compare(text, most) > 0 {
+			most, high = text, first
+		}
+		values = values[end:]
+	}
+	return least, most
 }
 
 // cutBound returns a short string that is no greater than text.

@@ -15,6 +15,9 @@ const (
 	Present = 1
 )
 
+// shortCell is the most bytes that shredRow copies itself.
+const shortCell = 64
+
 // AppendCell appends a value that is not null: its length plus 1 as a uvarint,
 // then its plain encoding, which for a boolean is one byte. A row is the schema's
 // fields in order, each a cell, or a group's fields between Present and Absent.
@@ -43,6 +46,7 @@ type node struct {
 	repeated bool
 	children []node
 	columns  []*column // at or below it
+	flat     *column   // its own, if it is optional and has nothing above or below it
 }
 
 // plant builds the tree of the field that starts schema, and returns what follows it.
@@ -60,7 +64,9 @@ func (w *Writer) plant(schema []format.SchemaElement, path []string, above level
 			c, w.spare = w.spare[last], w.spare[:last]
 		}
 		c.kind, c.path, c.most, c.width = e.Type.V, path, n.levels, widthOf(e)
-		w.columns = append(w.columns, c)
+		if w.columns = append(w.columns, c); n.levels == (levels{definition: 1}) {
+			n.flat = c
+		}
 	}
 	for range e.NumChildren.V {
 		var child node
@@ -69,6 +75,35 @@ func (w *Writer) plant(schema []format.SchemaElement, path []string, above level
 	}
 	n.columns = w.columns[first:]
 	return n, rest
+}
+
+// shredRow moves the first of some rows into the columns. A short cell of a flat
+// column, which is what most are, takes no call.
+func (w *Writer) shredRow(rows []byte) []byte {
+	for i := range w.root.children {
+		n, end := &w.root.children[i], int(rows[0])
+		c := n.flat
+		if c == nil || end == Absent || end > 1+shortCell || len(rows) <= shortCell || cap(c.values)-len(c.values) < 4+shortCell {
+			rows = w.shred(n, rows, 0)
+			continue
+		}
+		at := len(c.values)
+		if c.width == 0 {
+			binary.LittleEndian.PutUint32(c.values[at:at+4], uint32(end-1))
+			at += 4
+		}
+		// A fixed size is copied in a few instructions. The next cell overwrites what is too much.
+		if to := c.values[at : at+shortCell]; end <= 1+16 {
+			*(*[16]byte)(to) = [16]byte(rows[1:])
+		} else {
+			cell := [shortCell]byte(rows[1:])
+			*(*[shortCell]byte)(to) = cell
+		}
+		c.values, c.count = c.values[:at+end-1], c.count+1
+		c.definitions = append(c.definitions, 1)
+		rows = rows[end:]
+	}
+	return rows
 }
 
 // shred moves one field from the start of row into its columns.

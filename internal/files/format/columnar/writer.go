@@ -93,9 +93,7 @@ func (w *Writer) check(b []byte, err error) []byte {
 func (w *Writer) WriteRows(rows []byte) error {
 	for len(rows) > 0 && w.err == nil {
 		before := len(rows)
-		for i := range w.root.children {
-			rows = w.shred(&w.root.children[i], rows, 0)
-		}
+		rows = w.shredRow(rows)
 		w.endRow(before - len(rows))
 	}
 	return w.err
