@@ -16,7 +16,7 @@ const asTable = "--table iceberg --destination type={type} "
 func tableJobs() []job {
 	base := events(million)
 	var flatness []figure
-	for _, name := range []string{"ms a commit", "KiB of metadata", "live files"} {
+	for _, name := range []string{"ms a commit", "CPU ms a commit", "KiB of metadata", "live files"} {
 		flatness = append(flatness, figure{
 			name: "Last ÷ first: " + name, of: cell{"millrace", "Last: " + name}, over: cell{"millrace", "First: " + name}, must: atMost(flat),
 		})
@@ -81,6 +81,7 @@ func manySnapshots(t *trial) {
 	tenth := t.scaled(1000)
 	advance := func(observed string) {
 		var took, size, files float64
+		cpu := finalizer.cpu()
 		for range tenth {
 			start := time.Now()
 			f.send(1, start)
@@ -93,6 +94,7 @@ func manySnapshots(t *trial) {
 		}
 		if n := float64(tenth); observed != "" {
 			t.record(observed+": ms a commit", took/n)
+			t.record(observed+": CPU ms a commit", (finalizer.cpu()-cpu)*1000/n)
 			t.record(observed+": KiB of metadata", size/n/1024)
 			t.record(observed+": live files", files/n)
 			t.record(observed+": finalizer MiB", finalizer.resident())

@@ -40,7 +40,7 @@ and after success it changes nothing.`,
 	r := &running{app: a}
 	cmd.Flags().BoolVar(&r.reading.Follow, "follow", false, "keep going until stopped, or until the pipeline is ended")
 	cmd.Flags().BoolVar(&r.job.Overwrite, "overwrite", false, "replace the pipeline, and what Millrace wrote in --to")
-	cmd.Flags().BoolVar(&r.yes, "yes", false, "let --overwrite delete a continuous pipeline's files without asking")
+	cmd.Flags().BoolVar(&r.yes, "yes", false, "let --overwrite delete a continuous pipeline's files, or other engines' rows of a table, without asking")
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "write nothing; show what was detected, and where the first records would go")
 	a.addJSONFlag(cmd)
 	r.http = addHTTPFlags(cmd)

@@ -70,6 +70,9 @@ func printVerified(w io.Writer, r *target.Report) {
 	if t := r.Table; t != nil && t.Snapshot != 0 {
 		fmt.Fprintf(w, "The table has %s in %s, as of snapshot %d.\n", counted(t.Records, "record"), counted(t.Files, "file"), t.Snapshot)
 	}
+	if r.Table != nil && r.Table.Waiting > 0 {
+		fmt.Fprintf(w, "The table lacks the latest %s, which a finalizer is still to add; if that stays so, see millrace status.\n", counted(r.Table.Waiting, "record"))
+	}
 	if r.Table != nil && r.Table.Replaced > 0 {
 		fmt.Fprintf(w, "Other engines have replaced %s, of which only the number of records was checked.\n", counted(int64(r.Table.Replaced), "file"))
 	}

@@ -51,6 +51,9 @@ func create(ctx context.Context, registry *control.Registry, draft control.Draft
 // Inputs is the fingerprint of run's input files.
 func ClaimTarget(ctx context.Context, t *target.Target, inputs string) func(*control.Pipeline) error {
 	return func(p *control.Pipeline) error {
+		if err := p.Spec.CheckTablePaths(); err != nil {
+			return err
+		}
 		if err := t.Probe(ctx); err != nil {
 			return err
 		}

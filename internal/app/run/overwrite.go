@@ -7,6 +7,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -16,6 +17,9 @@ import (
 // that goes on, and that the command does not name together with its target, may
 // hold someone's only copy.
 func (j *Job) remove(ctx context.Context, e earlier) error {
+	if err := j.Spec.CheckTablePaths(); err != nil {
+		return err
+	}
 	var doomed []*control.Pipeline
 	if e.pipeline != nil {
 		doomed = append(doomed, e.pipeline)
@@ -80,19 +84,40 @@ func (j *Job) checkClear(ctx context.Context, e earlier, joins *format.Format) e
 			return spec.Errorf("the input %s is in the target, and --overwrite would delete it before it is read; choose another --to", path)
 		}
 	}
+	if j.Spec.HasTable() {
+		if err := checkNewTable(ctx, j.Target, control.State{Spec: j.Spec, Columns: j.Spec.Columns}, output.Where); err != nil {
+			return err
+		}
+	}
 	what := fmt.Sprintf("%s with %s in %s", counted(output.Files, "file"), counted(output.Records, "record"), j.Spec.To)
 	risk, err := j.risk(ctx, e)
 	if err != nil {
 		return err
 	}
-	if deletion := fmt.Sprintf("--overwrite would delete %s, and all that is not committed there: the output of continuous pipeline %s, %s", what, e.owner.Pipeline, risk); risk != "" && (j.Confirm == nil || !j.Confirm(deletion)) {
+	if risk != "" {
+		risk = fmt.Sprintf(", and all that is not committed there: the output of continuous pipeline %s, %s", e.owner.Pipeline, risk)
+	}
+	others := othersLoss(output.Table)
+	if deletion := "--overwrite would delete " + what + risk + others; risk+others != "" && (j.Confirm == nil || !j.Confirm(deletion)) {
 		return spec.Errorf("%s. Nothing is deleted; choose another --to, or if you mean it, add --yes", deletion)
 	}
-	zerolog.Ctx(ctx).Warn().Msg("deleting " + what)
+	zerolog.Ctx(ctx).Warn().Msg("deleting " + what + others)
 	if len(output.Spared) > 0 {
 		zerolog.Ctx(ctx).Warn().Msgf("leaving %s under a planned name that Millrace did not write, such as %q", counted(int64(len(output.Spared)), "file"), output.Spared[0])
 	}
 	return nil
+}
+
+// othersLoss says what other engines lose with a table, or is empty.
+func othersLoss(h *table.Holdings) string {
+	switch {
+	case h == nil:
+	case h.Unknown != nil:
+		return fmt.Sprintf(". The table goes too, with any records that other engines wrote, which cannot be counted: %v", h.Unknown)
+	case h.Foreign > 0:
+		return fmt.Sprintf(". The table goes too, with %s that other engines wrote, whose files stay", counted(h.Foreign, "record"))
+	}
+	return ""
 }
 
 // risk says why clearing the target may be a slip that loses an only copy, or is empty.

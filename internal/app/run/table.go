@@ -24,16 +24,21 @@ func checkTable(ctx context.Context, t *target.Target, p *control.Pipeline) erro
 	if _, err := target.ReadOwner(ctx, t); !errors.Is(err, objstore.ErrNotFound) {
 		return nil // the claim says what is wrong with an owner
 	}
-	where, layout, err := finalizer.TableOf(p.State())
-	if err != nil {
+	return checkNewTable(ctx, t, p.State(), nil)
+}
+
+// checkNewTable does not hold the table against the pipeline if it is the one that is to be dropped.
+func checkNewTable(ctx context.Context, t *target.Target, state control.State, doomed *table.Where) error {
+	where, layout, err := finalizer.TableOf(state)
+	if err != nil || doomed != nil && *doomed == where {
 		return err
 	}
 	opened, err := t.OpenTable(where)
 	if err == nil {
 		err = opened.Check(ctx, layout)
 	}
-	if _, refused := errors.AsType[*table.Error](err); refused {
-		return mistake(err)
+	if refused, ok := errors.AsType[*table.Error](err); ok {
+		return mistake(refused.WithoutHalt())
 	}
 	return err
 }
@@ -52,8 +57,13 @@ func (h Host) Compact(ctx context.Context, url string) (table.Compacted, error) 
 	if opened == nil {
 		return table.Compacted{}, spec.Errorf("%s holds no table yet, and plain files are never rewritten; --file-size joins those as they are committed", url)
 	}
+	finished, err := target.FinishedCommits(ctx, t)
+	if err != nil {
+		return table.Compacted{}, err
+	}
+	opened.Expect(finished)
 	memory := semaphore.NewWeighted(2 * table.JoinMemory)
-	return opened.Compact(ctx, table.Keeper{
+	done, err := opened.Compact(ctx, table.Keeper{
 		Fence: func(ctx context.Context) error {
 			owner, err := target.ReadOwner(ctx, t)
 			if err == nil && owner.Clearing {
@@ -69,4 +79,8 @@ func (h Host) Compact(ctx context.Context, url string) (table.Compacted, error) 
 			return work(ctx)
 		},
 	}, time.Now())
+	if broken, ok := errors.AsType[*table.Error](err); ok {
+		return done, broken.WithoutHalt()
+	}
+	return done, err
 }

@@ -42,9 +42,8 @@ func (t *term) startUpkeep(ctx context.Context) (stop func(), err error) {
 	u.commits.Store(t.commits)
 	pass := t.reap()
 	if t.table != nil {
-		if pass = t.tend; t.committed.Files > 0 {
-			t.table.ExpectData()
-		}
+		pass = t.tend
+		t.table.Expect(t.commits)
 	}
 	every := min(upkeepEvery, cmp.Or(s.Retain/10, upkeepEvery), cmp.Or(s.SnapshotRetention/10, upkeepEvery))
 	ctx, cancel := context.WithCancel(ctx)

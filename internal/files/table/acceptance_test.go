@@ -205,7 +205,7 @@ func aDroppedTableIsNotMadeAgain(r *rig) {
 	}
 }
 
-// A job that went back in time must not skip commits by their numbers.
+// A job that went back in time must not skip commits by their numbers (apache/iceberg issue 10892).
 func anotherHistoryIsNotTakenForThisOne(r *rig) {
 	r.append(2)
 	for _, r.commits = range []int{1, 0} {

@@ -12,7 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
-	"github.com/millrace/millrace/objstore"
 )
 
 const (
@@ -98,21 +97,7 @@ func (t *Table) holds(ctx context.Context, m *metadata, round []*commit.Manifest
 		return false, &Error{fmt.Sprintf("%s holds %d commits, which are not the %d before this pipeline's next: it is another pipeline's, or the target has gone back in time", t.name, has, first),
 			"restore the target, or take the table's own over with create --continue"}
 	}
-	// Commits with no record may have come before the table could be made.
-	for n := first - 1; n >= has; n-- {
-		data, err := objstore.ReadAll(ctx, t.store, commit.ManifestKey(n))
-		if err != nil {
-			return false, err
-		}
-		skipped, err := commit.DecodeManifest(data)
-		if err != nil {
-			return false, err
-		}
-		if slices.ContainsFunc(skipped.Files, func(e commit.Entry) bool { return e.Records > 0 }) {
-			return false, t.dropped()
-		}
-	}
-	return false, nil
+	return false, t.checkCommits(ctx, has, first)
 }
 
 func digestOf(m *commit.Manifest) string {

@@ -14,6 +14,8 @@ import (
 
 var (
 	errNoTable = errors.New("there is no such table")
+	// errUnreadable is said of a manifest, or a list of them, that the store has given whole.
+	errUnreadable = errors.New("is damaged")
 	// errConflict means that the table has changed. The commit may be among those changes.
 	errConflict = errors.New("the table has changed meanwhile")
 )

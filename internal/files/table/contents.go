@@ -46,6 +46,8 @@ func (t *Table) Contents(ctx context.Context) (c *Contents, err error) {
 		c.Broken = broken
 	} else if errors.Is(err, objstore.ErrNotFound) {
 		c.Broken = &Error{fmt.Sprintf("%s lacks a file of its metadata: %v", t.name, err), "restore it"}
+	} else if errors.Is(err, errUnreadable) {
+		c.Broken = &Error{fmt.Sprintf("%s: %v", t.name, err), "restore it"}
 	} else if err != nil && !errors.Is(err, errNoTable) {
 		return nil, fmt.Errorf("reading %s: %w", t.name, err)
 	}
@@ -55,8 +57,8 @@ func (t *Table) Contents(ctx context.Context) (c *Contents, err error) {
 
 func (t *Table) readLive(ctx context.Context, m *metadata, c *Contents) error {
 	c.Status, c.Commits, c.Removed = m.status(), m.number(commitsProperty), m.number(removedProperty)
-	if !m.descends() {
-		return t.rolledBack(m)
+	if err := t.checkLineage(ctx, m); err != nil {
+		return err
 	}
 	s := m.snapshot(m.currentID())
 	if s == nil {
@@ -111,15 +113,77 @@ func ReadRewrites(ctx context.Context, store objstore.Store) (Rewrites, error) {
 	return all, nil
 }
 
+// Holdings is what would go with a table that is dropped.
+type Holdings struct {
+	// Files and Records count Millrace's in the current snapshot.
+	Files, Records int64
+	// Foreign counts the records in other engines' files, on any branch or tag.
+	Foreign int64
+	// Unknown says why they could not be counted, if the table is damaged.
+	Unknown error
+}
+
+// Holdings counts what Drop would take away, and is nil if that is no table.
+func (t *Table) Holdings(ctx context.Context) (*Holdings, error) {
+	h := &Holdings{}
+	m, err := t.catalog.load(ctx)
+	if errors.Is(err, errNoTable) || err == nil && t.isAnothers(m) {
+		return nil, nil
+	} else if err == nil {
+		err = t.count(ctx, m, h)
+	}
+	if broken, ok := errors.AsType[*Error](err); ok {
+		h.Unknown = errors.New(broken.Problem)
+	} else if errors.Is(err, objstore.ErrNotFound) || errors.Is(err, errUnreadable) {
+		h.Unknown = err
+	} else if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", t.name, err)
+	}
+	return h, nil
+}
+
+func (t *Table) count(ctx context.Context, m *metadata, h *Holdings) error {
+	heads, foreign := map[int64]bool{m.currentID(): true}, map[string]bool{}
+	for _, r := range m.Refs {
+		heads[r.id()] = true
+	}
+	for id := range heads {
+		s := m.snapshot(id)
+		if s == nil {
+			continue
+		}
+		manifests, err := t.readList(ctx, m, s)
+		if err != nil {
+			return err
+		}
+		err = t.walk(ctx, m, manifests, func(_ iceberg.ManifestFile, entry iceberg.ManifestEntry) {
+			f := entry.DataFile()
+			if key, ours := m.ours(f); ours && id == m.currentID() {
+				h.Files, h.Records = h.Files+1, h.Records+f.Count()
+			} else if !ours && !foreign[key] {
+				foreign[key], h.Foreign = true, h.Foreign+f.Count()
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isAnothers reports whether the catalog has the table's name for one that is elsewhere.
+func (t *Table) isAnothers(m *metadata) bool {
+	return t.where.Catalog != "" && canonical(m.Location) != t.location
+}
+
 // Drop takes the table out of its catalog and deletes the metadata that Millrace wrote.
 // A table of that name which is elsewhere is another's, and stays.
 func (t *Table) Drop(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.head, t.uuid = nil, ""
+	t.head, t.uuid, t.commits = nil, "", 0
 	m, err := t.catalog.load(ctx)
-	_, alone := t.catalog.(*standalone)
-	if alone || err == nil && canonical(m.Location) == t.location {
+	if t.where.Catalog == "" || err == nil && !t.isAnothers(m) {
 		err = t.catalog.drop(ctx)
 	}
 	if err != nil && !errors.Is(err, errNoTable) {

@@ -1,12 +1,15 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/apache/iceberg-go"
 
@@ -21,12 +24,11 @@ const expirySlack = 10
 func (p *pass) expire(ctx context.Context) error {
 	var collects bool
 	err := p.change(ctx, func(m *metadata) *change {
-		cutoff := p.now.Add(-p.SnapshotRetention)
 		collects = !strings.EqualFold(m.Properties["gc.enabled"], "false")
-		if !collects || len(m.expirable(cutoff.Add(-p.SnapshotRetention/expirySlack).UnixMilli())) == 0 {
+		if !collects || len(m.expirable(p.now.Add(-p.SnapshotRetention/expirySlack), p.SnapshotRetention)) == 0 {
 			return nil
 		}
-		return &change{expired: m.expirable(cutoff.UnixMilli())}
+		return &change{expired: m.expirable(p.now, p.SnapshotRetention)}
 	})
 	if err != nil || !collects {
 		return err
@@ -41,18 +43,22 @@ func (p *pass) expire(ctx context.Context) error {
 // minSnapshotsProperty is Iceberg's own setting for how many snapshots of each branch stay, whatever their age.
 const minSnapshotsProperty = "history.expire.min-snapshots-to-keep"
 
-// expirable returns the snapshots that no tag names, and that were no branch's head after the cutoff.
-func (m *metadata) expirable(cutoff int64) (ids []int64) {
-	kept := map[int64]bool{}
-	heads := []int64{m.currentID()}
-	for name, r := range m.Refs {
-		if kept[r.id()] = true; r.isBranch() && name != mainBranch {
-			heads = append(heads, r.id())
+// expirable returns the snapshots past the retention that no tag names, and no branch
+// keeps. A branch's own settings come before the table's.
+func (m *metadata) expirable(now time.Time, retention time.Duration) (ids []int64) {
+	cutoff, kept := now.Add(-retention).UnixMilli(), map[int64]bool{}
+	refs := map[string]ref{}
+	maps.Copy(refs, m.Refs)
+	refs[mainBranch] = m.Refs[mainBranch].at(m.currentID())
+	for _, r := range refs {
+		if kept[r.id()] = true; !r.isBranch() {
+			continue
 		}
-	}
-	for _, head := range heads {
-		for i, s := range m.ancestry(head) {
-			if kept[s.ID] = true; s.Time < cutoff && int64(i+1) >= m.number(minSnapshotsProperty) {
+		since := now.UnixMilli() - cmp.Or(r.number("max-snapshot-age-ms"), retention.Milliseconds())
+		least := cmp.Or(r.number("min-snapshots-to-keep"), m.number(minSnapshotsProperty))
+		for i, s := range m.ancestry(r.id()) {
+			// The first that is older was the head until a time that is not.
+			if kept[s.ID] = true; s.Time < min(since, cutoff) && int64(i+1) >= least {
 				break
 			}
 		}

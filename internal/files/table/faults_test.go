@@ -66,6 +66,22 @@ func TestEachOperationFails(t *testing.T) {
 	})
 }
 
+// The request whose reply was lost lands after the successor has read the table, and
+// before that commits the same round (apache/iceberg issue 14425).
+func TestACommitLandsBetweenItsSuccessorsReadAndCommit(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		r := start(t)
+		r.append(1)
+		round, successor := r.round(`"FR"`), r.open()
+		must(successor.reload(t.Context()))
+		r.check(r.table.Append(t.Context(), round, r.layout))
+		r.check(successor.Append(t.Context(), round, r.layout))
+		if r.wantRecords(0); len(r.head().Snapshots) != 2 {
+			t.Errorf("two rounds have made %d snapshots", len(r.head().Snapshots))
+		}
+	})
+}
+
 // An owner that wakes must not commit again, take the count back (apache/iceberg issue
 // 17551), or delete or publish anything that its successor has outlived.
 func TestAnOwnerSleepsAtEachOperation(t *testing.T) {

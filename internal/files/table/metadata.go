@@ -107,10 +107,13 @@ type earlierFile struct {
 // ref is a branch or a tag.
 type ref map[string]json.RawMessage
 
-func (r ref) id() int64 {
-	id, _ := strconv.ParseInt(string(r["snapshot-id"]), 10, 64) // 0 is no snapshot's
-	return id
+// number returns a field, or 0.
+func (r ref) number(field string) int64 {
+	n, _ := strconv.ParseInt(string(r[field]), 10, 64)
+	return n
 }
+
+func (r ref) id() int64 { return r.number("snapshot-id") }
 
 func (r ref) isBranch() bool { return string(r["type"]) == `"branch"` }
 

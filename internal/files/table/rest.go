@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"github.com/apache/iceberg-go"
@@ -41,6 +42,7 @@ func newREST(where Where, access Access) (*rest, error) {
 // refusal is an answer that is not a success.
 type refusal struct {
 	status int
+	kind   string // the type in Iceberg's model of an error
 	text   string
 }
 
@@ -49,6 +51,16 @@ func (r *refusal) Error() string { return r.text }
 func answered(err error, status int) bool {
 	r, ok := errors.AsType[*refusal](err)
 	return ok && r.status == status
+}
+
+// missingKind matches the types that catalogs give a missing table or namespace, such as NoSuchTableException.
+var missingKind = regexp.MustCompile(`(?i)table|tabular|namespace`)
+
+// missing reports whether the catalog itself says that the table is not there. A 404
+// may as well be a proxy's, or be about a route or a warehouse.
+func missing(err error) bool {
+	r, ok := errors.AsType[*refusal](err)
+	return ok && r.status == http.StatusNotFound && missingKind.MatchString(r.kind)
 }
 
 // send makes one request, once: only a reading of the table may decide what follows a failure.
@@ -73,13 +85,15 @@ func (r *rest) send(ctx context.Context, method, target string, body []byte) ([]
 	if err != nil || response.StatusCode < http.StatusMultipleChoices {
 		return reply, err
 	}
-	var said struct{ Error struct{ Message string } }
+	var said struct {
+		Error struct{ Message, Type string }
+	}
 	_ = json.Unmarshal(reply, &said) // a proxy's page has no message
-	text := fmt.Sprintf("the catalog %s answered %s: %.300s", r.url, response.Status, r.bearer.redact(said.Error.Message))
+	text := fmt.Sprintf("the catalog %s answered %s: %.300s", r.url, response.Status, r.bearer.redact(cmp.Or(said.Error.Message, said.Error.Type, "it gave no reason, so that may be a proxy's answer")))
 	if response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden {
 		r.bearer.current, text = nil, text+"; check MILLRACE_CATALOG_TOKEN or MILLRACE_CATALOG_CREDENTIAL, and their rights"
 	}
-	return nil, &refusal{response.StatusCode, text}
+	return nil, &refusal{response.StatusCode, said.Error.Type, text}
 }
 
 // call sends a request to a route below the prefix that the catalog gives for the warehouse.
@@ -99,7 +113,11 @@ func (r *rest) call(ctx context.Context, method, route string, body []byte) ([]b
 		}
 		r.root = strings.TrimSuffix(r.url+"/v1/"+cmp.Or(config.Overrides["prefix"], config.Defaults["prefix"]), "/")
 	}
-	return r.send(ctx, method, r.root+route, body)
+	reply, err := r.send(ctx, method, r.root+route, body)
+	if answered(err, http.StatusNotFound) && !missing(err) {
+		r.root = "" // the prefix may have changed
+	}
+	return reply, err
 }
 
 func (r *rest) tables() string {
@@ -121,7 +139,7 @@ func decodeReply(reply []byte) (*metadata, error) {
 
 func (r *rest) load(ctx context.Context) (*metadata, error) {
 	reply, err := r.call(ctx, http.MethodGet, r.table(), nil)
-	if answered(err, http.StatusNotFound) {
+	if missing(err) {
 		return nil, errNoTable
 	} else if err != nil {
 		return nil, err
@@ -159,7 +177,7 @@ func (r *rest) commit(ctx context.Context, base *metadata, c change) (*metadata,
 		"identifier":   marshal(object{"namespace": marshal(r.namespace), "name": marshal(r.name)}),
 		"requirements": marshal(requirements(base, c)), "updates": marshal(updates(base, c)),
 	}))
-	if answered(err, http.StatusConflict) || answered(err, http.StatusNotFound) {
+	if answered(err, http.StatusConflict) || missing(err) {
 		return nil, fmt.Errorf("%w: %w", errConflict, err)
 	} else if err != nil {
 		return nil, err
@@ -232,7 +250,7 @@ func updates(base *metadata, c change) []object {
 func (*rest) publish(context.Context, *metadata) error { return nil }
 
 func (r *rest) drop(ctx context.Context) error {
-	if _, err := r.call(ctx, http.MethodDelete, r.table(), nil); !answered(err, http.StatusNotFound) {
+	if _, err := r.call(ctx, http.MethodDelete, r.table(), nil); !missing(err) {
 		return err
 	}
 	return nil

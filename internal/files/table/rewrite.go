@@ -94,7 +94,7 @@ func (p *pass) removeOld(ctx context.Context) error {
 func (p *pass) replace(ctx context.Context, r *rewrite, from []*file, jobs []*job) error {
 	// The manifests that came meanwhile are read before Append is held up.
 	m, err := p.reload(ctx)
-	if err == nil {
+	if m.hasCommits() {
 		_, err = p.look(ctx, m)
 	}
 	if err != nil {
@@ -128,7 +128,7 @@ func (p *pass) replace(ctx context.Context, r *rewrite, from []*file, jobs []*jo
 // draftRewrite returns errConflict if another engine has taken one of the files out, or
 // may have deleted rows from one that is rewritten.
 func (p *pass) draftRewrite(ctx context.Context, r *rewrite, from []*file, jobs []*job) (*draft, error) {
-	m, err := p.current(ctx)
+	m, err := p.tended(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -219,17 +218,20 @@ func (r *rig) live() []iceberg.DataFile {
 	return r.entries(m, m.snapshot(m.currentID()))
 }
 
-// ids reads a snapshot's records.
-func (r *rig) ids(m *metadata, s *snapshot) (ids []int) {
-	for _, f := range r.entries(m, s) {
+func (r *rig) rows(m *metadata, files []iceberg.DataFile) (rows []row) {
+	for _, f := range files {
 		key, _ := m.key(f.FilePath())
 		data, err := objstore.ReadAll(r.Context(), r.store, key)
 		r.check(err)
-		for _, row := range must(parquet.Read[struct {
-			ID int64 `parquet:"id,optional"`
-		}](bytes.NewReader(data), int64(len(data)))) {
-			ids = append(ids, int(row.ID))
-		}
+		rows = append(rows, must(parquet.Read[row](bytes.NewReader(data), int64(len(data))))...)
+	}
+	return rows
+}
+
+// ids reads a snapshot's records.
+func (r *rig) ids(m *metadata, s *snapshot) (ids []int) {
+	for _, row := range r.rows(m, r.entries(m, s)) {
+		ids = append(ids, int(row.ID))
 	}
 	slices.Sort(ids)
 	return ids
@@ -300,28 +302,44 @@ func (f foreignCatalog) commit(ctx context.Context, base *metadata, c change) (*
 	return nil, io.EOF // so that nobody looks for the properties
 }
 
-// foreign makes another engine's snapshot. With rewrite, that takes the place of all files.
+// row is a record as other engines read and write it.
+type row struct {
+	ID int64     `parquet:"id,optional" json:"id"`
+	At time.Time `parquet:"at,optional,timestamp(microsecond)" json:"at"`
+}
+
+// foreign makes another engine's snapshot, with so many new records. With rewrite, that takes the place of all files.
 func (r *rig) foreign(rewrite bool, records int) {
+	var files []iceberg.DataFile
+	if rewrite {
+		files = r.live()
+	}
+	rows := r.rows(r.head(), files)
+	for range records {
+		rows, r.records = append(rows, row{int64(r.records), noon}), r.records+1
+	}
+	r.foreignSwap(files, rows)
+}
+
+// foreignSwap makes another engine's snapshot, in which one file of these rows takes the place of others.
+func (r *rig) foreignSwap(files []iceberg.DataFile, rows []row) {
 	t, m := r.open(), r.head()
 	t.catalog = foreignCatalog{t.catalog}
 	s := t.newSnapshot(m, "overwrite")
-	var ids []int
-	if rewrite {
-		s.removed, s.touched, ids = map[string]bool{}, map[string]bool{}, r.ids(m, m.snapshot(m.currentID()))
-		for _, manifest := range must(t.readList(r.Context(), m, m.snapshot(m.currentID()))) {
+	s.removed, s.touched = map[string]bool{}, map[string]bool{}
+	for _, f := range files {
+		key, _ := m.key(f.FilePath())
+		s.removed[key] = false
+	}
+	r.check(t.walk(r.Context(), m, must(t.readList(r.Context(), m, m.snapshot(m.currentID()))), func(manifest iceberg.ManifestFile, e iceberg.ManifestEntry) {
+		key, _ := m.key(e.DataFile().FilePath())
+		if _, removed := s.removed[key]; removed {
 			s.touched[manifest.FilePath()] = true
 		}
-		for _, f := range r.live() {
-			key, _ := m.key(f.FilePath())
-			s.removed[key] = false
-		}
-	}
-	for range records {
-		ids, r.records = append(ids, r.records), r.records+1
-	}
+	}))
 	var lines []string
-	for _, id := range ids {
-		lines = append(lines, fmt.Sprintf(`{"id":%d}`, id))
+	for _, row := range rows {
+		lines = append(lines, string(marshal(row)))
 	}
 	e := r.file(fmt.Sprintf("data/%d.parquet", s.Sequence), lines...)
 	r.check(s.add(e, must(t.readStats(r.Context(), e)), m.SpecID, map[int]any{1000: nil, 1001: nil}))
@@ -330,10 +348,20 @@ func (r *rig) foreign(rewrite bool, records int) {
 	}
 }
 
-// foreignExpiry takes out every snapshot but the current one.
+// foreignExpiry takes out every snapshot but the current one. The test's own catalog then clears that one's parent.
 func (r *rig) foreignExpiry() {
 	m := r.head()
-	must(r.open().catalog.commit(r.Context(), m, change{expired: m.expirable(later().UnixMilli())}))
+	must(r.open().catalog.commit(r.Context(), m, change{expired: m.expirable(later(), 0)}))
+}
+
+// update sends a catalog one update, with no requirement.
+func (r *rig) update(c *rest, action string, fields object) {
+	fields["action"] = marshal(action)
+	must(c.call(r.Context(), "POST", c.table(), marshal(object{"requirements": marshal([]object{}), "updates": marshal([]object{fields})})))
+}
+
+func (r *rig) register(c *rest, file string) {
+	must(c.call(r.Context(), "POST", strings.TrimSuffix(c.tables(), "tables")+"register", marshal(object{"name": marshal(c.name), "metadata-location": marshal(file)})))
 }
 
 // point moves a branch, or sets a tag.
@@ -346,7 +374,7 @@ func (r *rig) point(name, kind string, id int64) {
 		}
 		must(c.commit(r.Context(), m, change{}))
 	case *rest:
-		maps.Copy(to, object{"action": marshal("set-snapshot-ref"), "ref-name": marshal(name)})
-		must(c.call(r.Context(), "POST", c.table(), marshal(object{"requirements": marshal([]ref{}), "updates": marshal([]ref{to})})))
+		to["ref-name"] = marshal(name)
+		r.update(c, "set-snapshot-ref", to)
 	}
 }

@@ -46,6 +46,9 @@ type draft struct {
 	touched map[string]bool                 // the manifests that may hold those
 	counts  map[string]int64
 	written int
+
+	largest     iceberg.DataFile // of the added files, by records
+	lastRemoved int64            // the greatest sequence number of the removed
 }
 
 func (t *Table) newSnapshot(m *metadata, operation string) *draft {
@@ -87,6 +90,9 @@ func (d *draft) add(e commit.Entry, stats format.Stats, specID int, partition ma
 	}
 	file := b.ColumnSizes(sizes).ValueCounts(values).NullValueCounts(nulls).LowerBoundValues(lower).UpperBoundValues(upper).SplitOffsets(stats.Offsets).Build()
 	d.added[specID] = append(d.added[specID], iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &d.ID, nil, nil, file))
+	if d.largest == nil || e.Records > d.largest.Count() {
+		d.largest = file
+	}
 	d.counts["added-data-files"]++
 	d.counts["added-records"] += e.Records
 	d.counts["added-files-size"] += e.Size
@@ -122,9 +128,13 @@ func (d *draft) commit(ctx context.Context, properties map[string]string) error 
 	if manifests, err = iceberg.ReadManifestList(&list); err != nil { // now with their sequence numbers
 		return err
 	}
+	w, err := d.witness()
+	if err != nil {
+		return err
+	}
 	d.summarize(manifests)
 	d.Time = max(time.Now().UnixMilli(), d.base.Updated)
-	properties[snapshotProperty], properties[sequenceProperty] = fmt.Sprint(d.ID), fmt.Sprint(d.Sequence)
+	properties[snapshotProperty], properties[sequenceProperty], properties[witnessProperty] = fmt.Sprint(d.ID), fmt.Sprint(d.Sequence), string(marshal(w))
 	d.t.list = manifestList{d.List, manifests}
 	return d.t.commit(ctx, d.base, change{snapshot: &d.snapshot, properties: properties})
 }
@@ -280,7 +290,7 @@ func (d *draft) keepOrRemove(w *iceberg.ManifestWriter, entry iceberg.ManifestEn
 	if _, removed := d.removed[key]; !removed {
 		return w.Existing(entry)
 	}
-	d.removed[key] = true
+	d.removed[key], d.lastRemoved = true, max(d.lastRemoved, entry.SequenceNum())
 	d.counts["deleted-data-files"]++
 	d.counts["deleted-records"] += file.Count()
 	d.counts["removed-files-size"] += file.FileSizeBytes()
@@ -328,7 +338,7 @@ func (t *Table) readList(ctx context.Context, m *metadata, s *snapshot) ([]icebe
 	}
 	manifests, err := iceberg.ReadManifestList(bytes.NewReader(data))
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", s.List, err)
+		return nil, fmt.Errorf("%s %w: %w", s.List, errUnreadable, err)
 	}
 	return manifests, nil
 }
@@ -344,9 +354,19 @@ func (t *Table) fetch(ctx context.Context, m *metadata, manifests []iceberg.Mani
 
 // eachEntry visits the files that a manifest has in the table.
 func eachEntry(m iceberg.ManifestFile, data []byte, visit func(iceberg.ManifestEntry) error) error {
+	return everyEntry(m, data, func(entry iceberg.ManifestEntry) error {
+		if entry.Status() == iceberg.EntryStatusDELETED {
+			return nil
+		}
+		return visit(entry)
+	})
+}
+
+// everyEntry also visits those that its snapshot took out.
+func everyEntry(m iceberg.ManifestFile, data []byte, visit func(iceberg.ManifestEntry) error) error {
 	r, err := iceberg.NewManifestReader(m, bytes.NewReader(data))
 	if err != nil {
-		return fmt.Errorf("reading %s: %w", m.FilePath(), err)
+		return fmt.Errorf("%s %w: %w", m.FilePath(), errUnreadable, err)
 	}
 	defer r.Close()
 	for {
@@ -355,11 +375,10 @@ func eachEntry(m iceberg.ManifestFile, data []byte, visit func(iceberg.ManifestE
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return fmt.Errorf("reading %s: %w", m.FilePath(), err)
-		case entry.Status() != iceberg.EntryStatusDELETED:
-			if err := visit(entry); err != nil {
-				return err
-			}
+			return fmt.Errorf("%s %w: %w", m.FilePath(), errUnreadable, err)
+		}
+		if err := visit(entry); err != nil {
+			return err
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 
+	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -32,6 +34,7 @@ const (
 	digestProperty     = "millrace.last-manifest" // a checksum of the last one
 	snapshotProperty   = "millrace.snapshot"      // the last that Millrace made
 	sequenceProperty   = "millrace.sequence"      // and its sequence number
+	witnessProperty    = "millrace.witness"       // what stands for it once it has expired
 	schemaProperty     = "millrace.schema"        // a checksum of the schema that it last set
 	partitionsProperty = "millrace.partitions"    // the partition spec that it last set
 	windowProperty     = "millrace.longest-window-ms"
@@ -46,6 +49,9 @@ func (e *Error) Error() string { return e.Problem + "; " + e.Remedy }
 // update ends the remedy of a pipeline that has halted.
 const update = ", then run millrace update"
 
+// WithoutHalt returns the error for a command that has halted no pipeline.
+func (e *Error) WithoutHalt() *Error { return &Error{e.Problem, strings.TrimSuffix(e.Remedy, update)} }
+
 // Table is an open table. It is safe for concurrent use, but for one Tend or Compact at a time.
 type Table struct {
 	store    objstore.Store
@@ -56,7 +62,7 @@ type Table struct {
 
 	mu      sync.Mutex // held from reading the head until the commit on it has ended
 	head    *metadata  // nil after any doubt
-	written bool       // the table must exist
+	commits int64      // that the table is known to have been given
 	uuid    string     // of the table in which this handle has seen commits
 	lastAt  string     // the last metadata file that was seen
 	list    manifestList
@@ -94,11 +100,14 @@ func canonical(url string) string {
 	return url
 }
 
-// ExpectData says that records have been committed, so that a missing table is a lost one.
-func (t *Table) ExpectData() {
+// Where says in which catalog the table is.
+func (t *Table) Where() Where { return t.where }
+
+// Expect says that so many commits are finished, so that a table which lacks their records has lost them.
+func (t *Table) Expect(commits int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.written = true
+	t.commits = max(t.commits, commits)
 }
 
 // current returns the head, which is nil if there is no table yet. The caller holds mu.
@@ -108,14 +117,14 @@ func (t *Table) current(ctx context.Context) (*metadata, error) {
 	}
 	m, err := t.catalog.load(ctx)
 	switch {
-	case errors.Is(err, errNoTable) && t.written:
+	case errors.Is(err, errNoTable) && t.uuid != "":
 		return nil, t.dropped()
 	case errors.Is(err, errNoTable):
-		return nil, nil
+		return nil, t.checkCommits(ctx, 0, t.commits)
 	case err != nil:
 		return nil, fmt.Errorf("reading %s: %w", t.name, err)
 	}
-	if err := t.check(m); err != nil {
+	if err := t.check(ctx, m); err != nil {
 		return nil, err
 	}
 	if err := t.catalog.publish(ctx, m); err != nil {
@@ -128,7 +137,8 @@ func (t *Table) current(ctx context.Context) (*metadata, error) {
 func (t *Table) remember(m *metadata) {
 	t.status.Store(new(m.status()))
 	if t.head = m; m.number(commitsProperty) > 0 {
-		t.written, t.lastAt = true, m.file
+		// A namesake's files have the same names.
+		t.commits, t.uuid, t.lastAt = max(t.commits, m.number(commitsProperty)), m.UUID, m.file
 	}
 }
 
@@ -140,7 +150,7 @@ func (t *Table) reload(ctx context.Context) (*metadata, error) {
 	return t.current(ctx)
 }
 
-func (t *Table) dropped() error {
+func (t *Table) dropped() *Error {
 	problem := t.name + " was dropped or replaced: it lacks commits that Millrace has made, whose files are still in the target"
 	if _, alone := t.catalog.(*standalone); alone {
 		return &Error{problem, "restore the folder " + t.location + "/" + metadataDir + update}
@@ -153,43 +163,40 @@ func (t *Table) dropped() error {
 }
 
 // check refuses a table that is not the one which Millrace left.
-func (t *Table) check(m *metadata) error {
-	switch {
-	case t.written && m.number(commitsProperty) == 0, t.uuid != "" && t.uuid != m.UUID:
+func (t *Table) check(ctx context.Context, m *metadata) error {
+	if t.uuid != "" && t.uuid != m.UUID {
 		return t.dropped()
+	}
+	if err := t.checkCommits(ctx, m.number(commitsProperty), t.commits); err != nil {
+		return err
+	}
+	switch {
 	case m.FormatVersion != formatVersion:
 		return &Error{fmt.Sprintf("%s has format version %d, and Millrace writes only version %d", t.name, m.FormatVersion, formatVersion),
 			"put a table of that version in its place" + update}
 	case canonical(m.Location) != t.location:
 		return &Error{fmt.Sprintf("%s has the location %s, not %s", t.name, m.Location, t.location), "give its location as --to, or choose another --table-name"}
-	case !m.descends():
-		return t.rolledBack(m)
-	case m.number(commitsProperty) > 0:
-		t.uuid = m.UUID // a namesake's files have the same names
 	}
-	return nil
+	return t.checkLineage(ctx, m)
 }
 
-func (t *Table) rolledBack(m *metadata) error {
-	ours := m.Properties[snapshotProperty]
-	return &Error{fmt.Sprintf("%s was rolled back or replaced: its current snapshot does not follow from snapshot %s, which Millrace made", t.name, ours),
-		"make snapshot " + ours + " the current one again" + update}
-}
-
-// descends reports whether the branch still leads through Millrace's last snapshot, as far
-// as the snapshots that are left can tell.
-func (m *metadata) descends() bool {
-	ours, sequence := m.number(snapshotProperty), m.number(sequenceProperty)
-	if ours == 0 {
-		return true
-	}
-	var oldest *snapshot
-	for _, oldest = range m.ancestry(m.currentID()) {
-		if oldest.Sequence <= sequence {
-			return oldest.ID == ours
+// checkCommits refuses a table that has fewer commits than it was given, unless the
+// others have no record: those may have come before the table could be made.
+func (t *Table) checkCommits(ctx context.Context, has, given int64) error {
+	for n := given - 1; n >= has; n-- {
+		data, err := objstore.ReadAll(ctx, t.store, commit.ManifestKey(n))
+		if err != nil {
+			return err
+		}
+		lacking, err := commit.DecodeManifest(data)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(lacking.Files, func(e commit.Entry) bool { return e.Records > 0 }) {
+			return t.dropped()
 		}
 	}
-	return oldest != nil && oldest.Parent != nil && (oldest.Sequence > sequence+1 || *oldest.Parent == ours)
+	return nil
 }
 
 // commit makes a change to the head m. The caller holds mu.

@@ -75,9 +75,48 @@ func TestADroppedTableComesBackAsItsHaltSays(t *testing.T) {
 	r.check(c.drop(r.Context()))
 	round := r.round(`"FR"`)
 	_, file, _ := strings.Cut(strings.TrimSuffix(r.wantBroken(r.table.Append(r.Context(), round, r.layout), "register"), update), " from ")
-	must(c.call(r.Context(), "POST", strings.TrimSuffix(c.tables(), "tables")+"register", marshal(object{"name": marshal(c.name), "metadata-location": marshal(file)})))
+	r.register(c, file)
 	r.check(r.open().Append(r.Context(), round, r.layout))
 	r.wantRecords(0)
+}
+
+func TestAProxys404IsNoDroppedTable(t *testing.T) {
+	t.Parallel()
+	r := inCatalog(t)
+	r.append(1)
+	round, dropper, reader := r.round(`"FR"`), r.open(), r.open()
+	must(dropper.reload(t.Context())) // so that each has the catalog's configuration
+	must(reader.reload(t.Context()))
+	r.server.Astray.Store(true)
+	_, readErr := reader.Contents(t.Context())
+	for _, err := range []error{r.table.Append(t.Context(), round, r.layout), readErr, dropper.catalog.drop(t.Context()), dropper.Drop(t.Context())} {
+		if _, halts := errors.AsType[*Error](err); halts || !strings.Contains(fmt.Sprint(err), "404") {
+			t.Errorf("got %v, want the 404 and no halt", err)
+		}
+	}
+	r.server.Astray.Store(false)
+	r.check(r.table.Append(t.Context(), round, r.layout))
+	r.wantRecords(0)
+}
+
+func TestHoldingsCountOtherEnginesRecordsOnEveryBranch(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		r := start(t)
+		r.append(2)
+		r.foreign(false, 3)
+		main := r.head().currentID()
+		r.foreign(false, 4)
+		r.point("audit", "branch", r.head().currentID())
+		r.point(mainBranch, "branch", main)
+		if got, want := *must(r.open().Holdings(t.Context())), (Holdings{Files: 2, Records: 2, Foreign: 7}); got != want {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+		list, _ := r.head().key(r.head().snapshot(main).List)
+		storetest.Put(t, r.store, list, "damaged")
+		if must(r.open().Holdings(t.Context())).Unknown == nil || must(r.open().Contents(t.Context())).Broken == nil {
+			t.Error("a damaged list of manifests goes unnoticed")
+		}
+	})
 }
 
 func TestCatalogCredentialsAndRefusals(t *testing.T) {

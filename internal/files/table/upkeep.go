@@ -83,7 +83,7 @@ type pass struct {
 // longer than its own commits take. more says that it has left work for another call.
 func (t *Table) Tend(ctx context.Context, u Upkeep, k Keeper, now time.Time) (more bool, err error) {
 	m, err := t.reload(ctx)
-	if m == nil || m.number(commitsProperty) == 0 {
+	if !m.hasCommits() {
 		return false, err
 	}
 	p := &pass{t, u.withDefaults(), k, now}
@@ -118,8 +118,11 @@ type Compacted struct {
 // by the settings that the table has. It is safe beside a running pipeline.
 func (t *Table) Compact(ctx context.Context, k Keeper, now time.Time) (total Compacted, err error) {
 	m, err := t.reload(ctx)
-	if m == nil || m.number(commitsProperty) == 0 {
+	if err != nil {
 		return total, err
+	} else if !m.hasCommits() {
+		lost := t.dropped()
+		return total, &Error{t.name + " has no snapshot of Millrace's: its first is still to come, or it was dropped or replaced", "in that case, " + lost.Remedy}
 	}
 	p := &pass{t, m.upkeep(), k, now}
 	for conflicts := 0; ; {
@@ -134,28 +137,42 @@ func (t *Table) Compact(ctx context.Context, k Keeper, now time.Time) (total Com
 		if err != nil {
 			return total, err
 		}
-		if m, err = t.reload(ctx); err != nil {
+		if _, err = t.reload(ctx); err != nil {
 			return total, err
 		}
 		if !done.more {
-			total.Files = m.status().Files
+			total.Files = t.Status().Files
 			return total, nil
 		}
 	}
+}
+
+// hasCommits reports whether there is a table, with something for upkeep to work on.
+func (m *metadata) hasCommits() bool {
+	return m != nil && m.number(commitsProperty) > 0 && m.snapshot(m.currentID()) != nil
 }
 
 // latest returns the head as it was last seen.
 func (p *pass) latest(ctx context.Context) (*metadata, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.current(ctx)
+	return p.tended(ctx)
+}
+
+// tended is current, for a pass that began on a table with commits.
+func (p *pass) tended(ctx context.Context) (*metadata, error) {
+	m, err := p.current(ctx)
+	if err == nil && !m.hasCommits() {
+		err = errConflict
+	}
+	return m, err
 }
 
 // change commits what decide makes of the head, unless that is nil.
 func (p *pass) change(ctx context.Context, decide func(*metadata) *change) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	m, err := p.current(ctx)
+	m, err := p.tended(ctx)
 	if err != nil {
 		return err
 	}

@@ -26,8 +26,12 @@ import (
 
 // Output is what Millrace has written in a target, and Clear would delete.
 type Output struct {
-	// Files and Records count the data files that have a manifest.
+	// Files and Records count the data files that have a manifest, less those that --retain has
+	// removed. For a table they count Millrace's in the current snapshot.
 	Files, Records int64
+	// Where and Table are there if a table would be dropped.
+	Where *table.Where
+	Table *table.Holdings
 	// Spared are planned names that hold something else than the planned file.
 	Spared []string
 
@@ -46,10 +50,31 @@ func ReadOutput(ctx context.Context, store objstore.Store, joins *format.Format)
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell which files Millrace wrote, so none is deleted; choose another --to: %w", err)
 	}
+	if err := o.addTable(ctx, store); err != nil {
+		return nil, fmt.Errorf("cannot tell what the table holds, so nothing is deleted: %w", err)
+	}
 	return o, nil
 }
 
+func (o *Output) addTable(ctx context.Context, store objstore.Store) error {
+	t, err := FindTable(ctx, store)
+	if t == nil || err != nil {
+		return err
+	}
+	if o.Table, err = t.Holdings(ctx); o.Table == nil {
+		return err
+	}
+	if o.Where = new(t.Where()); o.Table.Unknown == nil && o.Table.Files+o.Table.Foreign > 0 {
+		o.Files, o.Records = o.Table.Files, o.Table.Records
+	}
+	return nil
+}
+
 func (o *Output) addCommitted(ctx context.Context, store objstore.Store) (err error) {
+	removed, err := readRemovals(ctx, store)
+	if err != nil {
+		return err
+	}
 	folders := make(map[string]bool)
 	for m, err := range Manifests(ctx, store) {
 		if err != nil {
@@ -57,7 +82,9 @@ func (o *Output) addCommitted(ctx context.Context, store objstore.Store) (err er
 		}
 		folders[commit.Success] = true
 		for _, file := range m.Files {
-			o.files, o.Files, o.Records = append(o.files, file.Name), o.Files+1, o.Records+file.Records
+			if o.files = append(o.files, file.Name); !removed.cover(m.Commit, windowEnd(m)) {
+				o.Files, o.Records = o.Files+1, o.Records+file.Records
+			}
 			if m.Window == commit.GlobalWindow {
 				continue // only a windowed write marks its folders
 			}

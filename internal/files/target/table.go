@@ -31,6 +31,20 @@ func (t *Target) OpenTable(where table.Where) (*table.Table, error) {
 	return table.Open(t, t.Location.String(), where, t.config.Catalogs)
 }
 
+// FinishedCommits returns how many commits the target proves to be over, and so to be in its table.
+func FinishedCommits(ctx context.Context, store objstore.Store) (int64, error) {
+	head, err := ReadHead(ctx, store)
+	if err != nil {
+		return 0, err
+	}
+	if marked, err := isMarked(ctx, store); err != nil || marked && head.Ended {
+		return head.Next, err
+	} else if head.Plan == nil {
+		return 0, nil
+	}
+	return head.Plan.Commits[0].Commit, nil
+}
+
 // TableReport is what Verify found of a table.
 type TableReport struct {
 	Snapshot int64     `json:"snapshot,string"`
@@ -39,6 +53,8 @@ type TableReport struct {
 	Records  int64     `json:"records"`
 	// Replaced counts the committed files that other engines have taken out.
 	Replaced int `json:"replaced"`
+	// Waiting counts the records of the last round, if the table does not have that yet.
+	Waiting int64 `json:"waiting"`
 }
 
 // fates is what may have become of the committed files since their manifests were written.
@@ -65,6 +81,7 @@ type holding struct {
 	records  int64          // of the commits that the table holds
 	replaced []commit.Entry // out of the table, and not by Millrace
 	lacking  int64          // records of settled commits that the table does not hold
+	waiting  int64          // and those of later ones
 	absent   []absence      // guarded by the verifier's mu
 }
 
@@ -105,6 +122,8 @@ func (v *verifier) mustStand(m *commit.Manifest, entry commit.Entry) bool {
 	case m.Commit >= t.Commits:
 		if m.Commit < v.settled || v.marked {
 			v.lacking += entry.Records
+		} else {
+			v.waiting += entry.Records
 		}
 		_, taken := t.Taken[entry.Name]
 		return !taken
@@ -138,9 +157,9 @@ func (v *verifier) checkTable(ctx context.Context) error {
 		return nil
 	}
 	v.report.Removed = t.Removed
-	v.report.Table = &TableReport{Snapshot: t.Snapshot, Time: t.Time, Files: t.Files, Records: t.Records, Replaced: len(v.replaced)}
+	v.report.Table = &TableReport{Snapshot: t.Snapshot, Time: t.Time, Files: t.Files, Records: t.Records, Replaced: len(v.replaced), Waiting: v.waiting}
 	if t.Broken != nil {
-		v.problem(Inconsistent, name, "%s", t.Broken.Problem)
+		v.problem(Inconsistent, name, "%v", t.Broken.WithoutHalt())
 		return nil //nolint:nilerr // it is a finding of the report
 	}
 	for _, twice := range t.Twice {

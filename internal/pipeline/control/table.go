@@ -17,8 +17,11 @@ type TableProgress struct {
 	Records  int64     `json:"records"`
 }
 
-// checkTable refuses a revision of the columns that a table cannot express.
+// checkTable refuses a revision that a table cannot express.
 func (s State) checkTable(next spec.Spec) error {
+	if err := next.CheckTablePaths(); err != nil && s.Spec.CheckTablePaths() == nil {
+		return err
+	}
 	if !next.HasTable() || s.Columns == "" {
 		return nil
 	}

@@ -71,6 +71,18 @@ func (s *Spec) checkCatalog() error {
 	return nil
 }
 
+// CheckTablePaths refuses names at which readers of a table cut a path short: they take it
+// for a URL, and undo no escape. It is for new settings, so that a stored pipeline goes on.
+func (s *Spec) CheckTablePaths() error {
+	folders := regexp.MustCompile(`\{[^}]*\}`).ReplaceAllString(s.Destination, "") // values are escaped
+	for _, setting := range [][2]string{{"to", s.To}, {"destination", folders}, {"prefix", s.Prefix}, {"shard-template", s.ShardTemplate}, {"suffix", s.Suffix}} {
+		if i := strings.IndexAny(setting[1], "#?\t\r\n"); i >= 0 && s.HasTable() {
+			return Errorf("readers of a table cannot open a path with %q in it, as in %q: choose another --%s", setting[1][i], setting[1], setting[0])
+		}
+	}
+	return nil
+}
+
 // Transforms returns the partition spec that --destination gives a table.
 func (s *Spec) Transforms() ([]naming.Transform, error) {
 	folders, err := s.Folders()

@@ -28,6 +28,9 @@ const (
 	Warehouse = "lake"
 )
 
+// filesKept is the number of the latest metadata files, of all its tables together, that it has.
+const filesKept = 100
+
 type (
 	object = map[string]any
 	list   = []any
@@ -38,11 +41,14 @@ type Catalog struct {
 	URL string
 	// Down makes it answer 503, and RequireToken 401 to a request without Token.
 	Down, RequireToken atomic.Bool
+	// Astray makes it answer 404, as a proxy does that has lost the route to it.
+	Astray atomic.Bool
 
 	mu         sync.Mutex
 	namespaces map[string]bool
 	tables     map[string]string // the metadata file of each
 	files      map[string][]byte
+	order      []string // of the files, oldest first
 	written    int
 }
 
@@ -80,6 +86,10 @@ func refuse(status int, message string) (int, object) {
 	return status, object{"error": object{"message": message, "type": http.StatusText(status), "code": status}}
 }
 
+func lack(what string) (int, object) {
+	return http.StatusNotFound, object{"error": object{"message": "no such " + strings.ToLower(what), "type": "NoSuch" + what + "Exception", "code": http.StatusNotFound}}
+}
+
 func decode(data []byte) (o object) {
 	d := json.NewDecoder(bytes.NewReader(data))
 	d.UseNumber()
@@ -92,6 +102,8 @@ func (c *Catalog) serve(r *http.Request, handle func(*http.Request, object) (int
 	switch given := r.Header.Get("Authorization"); {
 	case err != nil || c.Down.Load():
 		return refuse(http.StatusServiceUnavailable, "down for maintenance")
+	case c.Astray.Load():
+		return refuse(http.StatusNotFound, "no route")
 	case c.RequireToken.Load() && given != "Bearer "+Token:
 		return refuse(http.StatusUnauthorized, "no such token: "+given)
 	}
@@ -102,7 +114,7 @@ func (c *Catalog) serve(r *http.Request, handle func(*http.Request, object) (int
 
 func config(r *http.Request, _ object) (int, object) {
 	if warehouse := r.URL.Query().Get("warehouse"); warehouse != "" && warehouse != Warehouse {
-		return refuse(http.StatusNotFound, "no such warehouse")
+		return lack("Warehouse")
 	}
 	return http.StatusOK, object{"defaults": object{}, "overrides": object{"prefix": "p"}}
 }
@@ -123,7 +135,7 @@ func (c *Catalog) createNamespace(_ *http.Request, body object) (int, object) {
 func (c *Catalog) reply(name string) (int, object) {
 	file, ok := c.tables[name]
 	if !ok {
-		return refuse(http.StatusNotFound, "no such table")
+		return lack("Table")
 	}
 	return http.StatusOK, object{"metadata-location": file, "metadata": json.RawMessage(c.files[file]), "config": object{}}
 }
@@ -132,7 +144,10 @@ func (c *Catalog) store(name string, m object) (int, object) {
 	c.written++
 	file := fmt.Sprintf("%s/metadata/%05d.metadata.json", m["location"], c.written)
 	m["last-updated-ms"] = time.Now().UnixMilli()
-	delete(c.files, c.tables[name])
+	if c.order = append(c.order, file); len(c.order) > filesKept {
+		delete(c.files, c.order[0])
+		c.order = c.order[1:]
+	}
 	c.files[file], _ = json.Marshal(m) // it came from JSON
 	c.tables[name] = file
 	return c.reply(name)
@@ -192,7 +207,7 @@ func (c *Catalog) create(r *http.Request, body object) (int, object) {
 	name := nameOf(r) + body["name"].(string)
 	switch {
 	case !c.namespaces[r.PathValue("ns")]:
-		return refuse(http.StatusNotFound, "no such namespace")
+		return lack("Namespace")
 	case c.tables[name] != "":
 		return refuse(http.StatusConflict, "the table exists")
 	}
@@ -268,7 +283,10 @@ func apply(m, u object) bool {
 		push("snapshots", u["snapshot"])
 		m["last-sequence-number"] = sequence
 	case "set-snapshot-ref":
-		m["refs"].(object)[u["ref-name"].(string)] = object{"snapshot-id": u["snapshot-id"], "type": u["type"]}
+		ref := maps.Clone(u)
+		delete(ref, "action")
+		delete(ref, "ref-name")
+		m["refs"].(object)[u["ref-name"].(string)] = ref
 		if u["ref-name"] == "main" {
 			m["current-snapshot-id"] = u["snapshot-id"]
 			push("snapshot-log", object{"snapshot-id": u["snapshot-id"], "timestamp-ms": time.Now().UnixMilli()})
@@ -277,6 +295,13 @@ func apply(m, u object) bool {
 		for _, field := range []string{"snapshots", "snapshot-log"} {
 			m[field] = slices.DeleteFunc(m[field].(list), func(s any) bool { return slices.Contains(u["snapshot-ids"].(list), s.(object)["snapshot-id"]) })
 		}
+		for _, s := range m["snapshots"].(list) { // as PyIceberg's catalogs do
+			if slices.Contains(u["snapshot-ids"].(list), s.(object)["parent-snapshot-id"]) {
+				delete(s.(object), "parent-snapshot-id")
+			}
+		}
+	case "remove-properties":
+		maps.DeleteFunc(m["properties"].(object), func(name string, _ any) bool { return slices.Contains(u["removals"].(list), any(name)) })
 	case "set-properties":
 		maps.Copy(m["properties"].(object), u["updates"].(object))
 	default:
