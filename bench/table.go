@@ -16,7 +16,7 @@ const asTable = "--table iceberg --destination type={type} "
 func tableJobs() []job {
 	base := events(million)
 	var flatness []figure
-	for _, name := range []string{"ms a commit", "CPU ms a commit", "KiB of metadata", "live files"} {
+	for _, name := range []string{"ms a commit", "CPU ms a commit", "KiB of metadata", "live files", "finalizer MiB"} {
 		flatness = append(flatness, figure{
 			name: "Last ÷ first: " + name, of: cell{"millrace", "Last: " + name}, over: cell{"millrace", "First: " + name}, must: atMost(flat),
 		})

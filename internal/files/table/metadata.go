@@ -243,7 +243,8 @@ func (m *metadata) after(c change, now int64) *metadata {
 	if s := c.snapshot; s != nil {
 		next.Snapshots = append(slices.Clip(m.Snapshots), wholeOf(*s))
 		next.SnapshotLog = append(slices.Clip(m.SnapshotLog), wholeOf(ofSnapshot{s.ID, s.Time}))
-		next.Refs[mainBranch], next.CurrentSnapshot, next.LastSequence = m.Refs[mainBranch].at(s.ID), &s.ID, s.Sequence
+		// A pointer into the snapshot would keep its draft alive, and through that every earlier version.
+		next.Refs[mainBranch], next.CurrentSnapshot, next.LastSequence = m.Refs[mainBranch].at(s.ID), new(s.ID), s.Sequence
 	}
 	if len(c.expired) > 0 {
 		next.expire(c.expired)
