@@ -48,6 +48,8 @@ type file struct {
 	spool *os.File // for what cannot be read twice
 	live  *pump
 
+	inPlace bool // its packs are published as places in it, where they can be
+
 	styles map[string]record.Style
 	styled numberFields // what styles was worked out for
 }

@@ -31,6 +31,9 @@ type packer struct {
 	count int64 // records in that pack
 	first int64 // the index of the first of them
 
+	inPlace bool
+	offset  int64 // at which the pack stands in the file as it is, or -1
+
 	// One pack is being filled and one published, and the rest are queued.
 	packs      [queued + 2]record.Pack
 	compressed [queued + 2][]byte
@@ -65,14 +68,16 @@ func (p *packer) addTo(group int, index int64, rec input.Record) {
 		p.flush()
 	}
 	if p.count == 0 {
-		p.group, p.first = group, index
+		p.group, p.first, p.offset = group, index, rec.End-int64(len(rec.Data))-1
 	}
 	pack := &p.packs[p.turn]
 	if rec.Rejected != "" {
 		p.emit(record.RejectedHeader(pack.Input, rec.Line, rec.Rejected), bytes.Clone(rec.Data), p.at.advance(1))
 		return
 	}
-	pack.Add(rec.Data, rec.Line)
+	if pack.Add(rec.Data, rec.Line); rec.End == 0 || p.offset < 0 || rec.End != p.offset+int64(len(pack.Bytes())) {
+		p.offset = -1
+	}
 	p.count++
 }
 
@@ -82,8 +87,12 @@ func (p *packer) flush() {
 	}
 	pack := &p.packs[p.turn]
 	m := streams.Message{Header: pack.Header(), Data: pack.Bytes()}
-	// Here, so that it overlaps the wait for the last pack's ack.
-	p.compressed[p.turn] = source.Compress(&m, p.compressed[p.turn])
+	if p.inPlace && p.offset >= 0 {
+		source.Refer(&m, p.offset, pack.Len())
+	} else {
+		// Here, so that it overlaps the wait for the last pack's ack.
+		p.compressed[p.turn] = source.Compress(&m, p.compressed[p.turn])
+	}
 	p.emit(m.Header, m.Data, p.at.advance(p.count))
 	p.turn, p.count = (p.turn+1)%len(p.packs), 0
 	p.packs[p.turn].Reset()

@@ -146,7 +146,7 @@ func (p *publisher) produce(ctx context.Context, from position, send func(messag
 	use := func(r *input.Reader, stored *tally) error {
 		template := record.Pack{Input: f.name, Text: r.Info().Format == input.Text, Styles: styles}
 		packs := newPacker(template, min(packBytes, p.log.maxData), from, func(m message) { send(m, stored.size) })
-		if out = packs; p.pipeline.Spec.SkipShuffle {
+		if out, packs.inPlace = packs, f.inPlace; p.pipeline.Spec.SkipShuffle {
 			if out, err = newSplitter(p.pipeline.Spec, packs); err != nil {
 				return err
 			}

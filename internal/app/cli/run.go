@@ -100,7 +100,7 @@ func (r *running) run(ctx context.Context, paths []string) (err error) {
 		return err
 	}
 	defer conn.Close()
-	job.Registry = conn.Registry
+	job.Registry, job.Alone = conn.Registry, r.nats.Embedded()
 
 	p, finished, err := job.Resolve(ctx)
 	if err != nil {

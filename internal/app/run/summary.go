@@ -74,7 +74,7 @@ type KeyedSummary struct {
 // pipeline is the one that Resolve returned, which may be nil.
 func (j *Job) Finish(ctx context.Context, p *control.Pipeline) (s Summary, err error) {
 	if p != nil && p.Spec.Batch {
-		if err := p.Source.DropInput(ctx); err != nil {
+		if err := p.DropInput(ctx); err != nil {
 			return s, err
 		}
 	}

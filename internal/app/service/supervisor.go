@@ -255,6 +255,9 @@ func (s *Supervisor) runOnce(ctx context.Context, p *control.Pipeline, role Role
 	if progress.Done {
 		return true, p.Source.Trim(ctx)
 	}
+	if err := p.CheckInPlace(); err != nil {
+		return false, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	run, err := role.Open(ctx, p)

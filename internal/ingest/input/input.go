@@ -35,6 +35,16 @@ type Record struct {
 	Line int
 	// Rejected says why Data is no record. It is empty for a good one.
 	Rejected string
+	// End, unless it is 0, is the offset in the input that Data and a line feed stand just before.
+	End int64
+}
+
+// as returns the record with its decoded text, which differs in length if it differs at all.
+func (r Record) as(text []byte) Record {
+	if len(text) != len(r.Data) {
+		r.Data, r.End = text, 0
+	}
+	return r
 }
 
 // Info is what was detected about an input.
@@ -82,7 +92,7 @@ func (r *Reader) start(name string, opt Options) error {
 	if err != nil {
 		return err
 	}
-	r.chars = chars
+	r.chars, in.plain = chars, in.src == io.Reader(r.source) && r.info.Compression == ""
 	head := in.head(func(h head) bool { return h.settlesFormat(opt) })
 	if err := in.failure(); err != nil {
 		return err
@@ -176,8 +186,8 @@ func (p *textParser) next() (Record, error) {
 		}
 		if !blank(rec.Data) {
 			// A line that fits no encoding keeps its bytes: text files can hold them.
-			rec.Data, _ = p.chars.decode(rec.Data)
-			return rec, nil
+			text, _ := p.chars.decode(rec.Data)
+			return rec.as(text), nil
 		}
 	}
 }

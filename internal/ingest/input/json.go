@@ -228,7 +228,7 @@ func (p *jsonParser) decoded(rec Record) Record {
 		rec.Rejected = reasonEncoding
 	case len(text) == len(rec.Data):
 	case json.Valid(text):
-		rec.Data = text
+		return rec.as(text)
 	default: // Its dead letter should have the bytes that were in the file.
 		rec.Rejected = "invalid JSON, and not valid UTF-8"
 	}

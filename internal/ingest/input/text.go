@@ -48,7 +48,7 @@ func openText(src io.Reader, opt Options) (*window, *charset, error) {
 	in := newWindow(src, opt.Live)
 	// A log that is truncated under its writer starts with a hole.
 	if string(in.peek(4)) == "\x00\x00\x00\x00" {
-		for in.unread = bytes.TrimLeft(in.unread, "\x00"); len(in.unread) == 0; in.unread = bytes.TrimLeft(in.unread, "\x00") {
+		for in.skipZeros(); len(in.unread) == 0; in.skipZeros() {
 			if !in.fill() {
 				return nil, nil, cmp.Or(in.failure(), refuse("it holds nothing but zero bytes: fetch it again"))
 			}
@@ -72,6 +72,8 @@ func openText(src io.Reader, opt Options) (*window, *charset, error) {
 	chars, err := weigh(in.head(hasLine).lines())
 	return in, chars, err
 }
+
+func (w *window) skipZeros() { w.take(len(w.unread) - len(bytes.TrimLeft(w.unread, "\x00"))) }
 
 // lookupEncoding returns an encoding and its canonical name, or none for "".
 func lookupEncoding(label string) (encoding.Encoding, string, error) {
@@ -97,7 +99,7 @@ func (w *window) takeMark() string {
 		{utf8BOM, nameUTF8}, {"\xff\xfe\x00\x00", "utf-32le"}, {"\x00\x00\xfe\xff", "utf-32be"}, {"\xff\xfe", "utf-16le"}, {"\xfe\xff", "utf-16be"},
 	} {
 		if strings.HasPrefix(string(w.peek(4)), m[0]) {
-			w.unread = w.unread[len(m[0]):]
+			w.take(len(m[0]))
 			return m[1]
 		}
 	}

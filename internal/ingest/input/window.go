@@ -27,6 +27,7 @@ const (
 type window struct {
 	src    io.Reader
 	live   bool // take what one read gives, rather than wait for a full buffer
+	plain  bool // src is the input as it is stored
 	buf    []byte
 	unread []byte // within buf
 	err    error  // of src, which is not read after it
@@ -157,7 +158,9 @@ func (w *window) takeLine() (Record, error) {
 func (w *window) takePeeked(n int) Record {
 	rec := Record{Data: trimLine(w.unread[:n]), Line: w.line}
 	w.line++
-	w.offset += int64(n)
+	if w.offset += int64(n); w.plain && len(rec.Data) == n-1 && w.unread[n-1] == '\n' {
+		rec.End = w.offset
+	}
 	w.unread = w.unread[n:]
 	return rec
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/streams"
 )
@@ -32,6 +33,7 @@ type Registry struct {
 
 	mu      sync.Mutex
 	known   map[string]*known
+	lent    map[string]source.Files // by pipeline ID
 	changed chan struct{}
 
 	polling    sync.Mutex
@@ -47,7 +49,7 @@ type known struct {
 
 // NewRegistry starts following the stored pipelines, until Close.
 func NewRegistry(js jetstream.JetStream) (*Registry, error) {
-	r := &Registry{js: js, stream: streams.Bind(js, layout.Registry), known: map[string]*known{}, changed: make(chan struct{})}
+	r := &Registry{js: js, stream: streams.Bind(js, layout.Registry), known: map[string]*known{}, lent: map[string]source.Files{}, changed: make(chan struct{})}
 	hint := make(chan struct{}, 1)
 	stopHints, err := r.stream.Watch(layout.SpecSubject("*"), func(string, []byte) {
 		select {

@@ -39,6 +39,9 @@ func (s *Source) compressed(m *streams.Message) bool {
 
 // restore gives a message of a published file its body, unless that is damaged or lacks a piece.
 func (s *Source) restore(ctx context.Context, m *streams.Message) (whole bool, err error) {
+	if err := s.loadSpan(m); err != nil {
+		return false, err
+	}
 	if whole, err := s.loadBlob(ctx, m); !whole || !s.compressed(m) {
 		return whole, err
 	}
@@ -60,6 +63,8 @@ func (s *Source) sizeOf(m *streams.Message) (size int) {
 	switch {
 	case len(m.Data) == 0:
 		_, size = s.blobOf(m)
+		sp, _ := s.spanOf(m) // its reader reports any damage
+		size += sp.size
 	case s.compressed(m):
 		size, _ = s2.DecodedLen(m.Data) // its reader reports any damage
 	default:

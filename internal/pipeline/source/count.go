@@ -17,7 +17,8 @@ func (s *Source) Count(ctx context.Context, after uint64) (records int64, exact 
 		if m == nil || err != nil {
 			return records, err == nil, err
 		}
-		if s.packed {
+		sp, _ := s.spanOf(m)
+		if records += int64(sp.records); s.packed && sp.size == 0 {
 			if _, err := s.restore(ctx, m); err != nil {
 				return records, false, err
 			}

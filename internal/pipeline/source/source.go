@@ -46,6 +46,8 @@ type Pipeline interface {
 	// Upstream returns the output retention of the pipeline that this one reads, if
 	// any, and the sequence up to which that has removed outputs.
 	Upstream() (retention time.Duration, expired uint64)
+	// InPlace returns the inputs that this process can read in place, or nil.
+	InPlace() Files
 	// Traces returns where each stage has been, and whether the pipeline itself was restored from a backup.
 	Traces(context.Context) (traces []Trace, restored bool, err error)
 }

@@ -85,7 +85,7 @@ func (s *Source) trimInput(ctx context.Context, input string, through uint64) er
 	if err != nil || last == nil {
 		return err
 	}
-	if _, size := s.blobOf(last); last.Seq <= through && len(last.Data) == 0 && size == 0 {
+	if last.Seq <= through && s.sizeOf(last) == 0 {
 		if err := s.layout.Blobs().PurgeAll(ctx, s.layout.Blobs().Subject(input, ">")); err != nil {
 			return err
 		}
@@ -117,9 +117,6 @@ func (s *Source) alone(ctx context.Context, input string) (bool, error) {
 // DropInput empties the streams that a finished pipeline's input went through.
 // Trimming alone can leave its bytes in the server's files, beside a kept message.
 func (s *Source) DropInput(ctx context.Context) error {
-	if _, done, err := s.pipeline.Reached(ctx); err != nil || !done {
-		return err
-	}
 	if s.spec.HasKeyed() && !s.spec.SkipShuffle {
 		if err := s.layout.Shuffle().PurgeAll(ctx, ""); err != nil {
 			return err

@@ -36,6 +36,8 @@ const (
 	StateVersions Requirement = "state-versions"
 	// Generations is required once the key groups or the aggregates have been changed.
 	Generations Requirement = "generations"
+	// InPlace is required while the source refers to files that a run reads in place.
+	InPlace Requirement = "in-place"
 	// Watermarks keeps a watermark for a handler.
 	Watermarks Requirement = "watermarks"
 )
@@ -46,7 +48,7 @@ var features = []Requirement{
 	Barriers,
 	Replay,
 	ContentEncoding, MessagePaths,
-	Gaps,
+	Gaps, InPlace,
 	Parquet2, CSV2, Folders2,
 }
 
