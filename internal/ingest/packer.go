@@ -12,6 +12,9 @@ import (
 // queued is how many messages may wait between reading and publishing.
 const queued = 2
 
+// spanBytes is the size of a pack that is left in its file. Each costs a synced append, however little that holds.
+const spanBytes = 2 << 20
+
 // message is one append: it takes the input from one position to the next.
 type message struct {
 	header   map[string][]string
@@ -32,7 +35,7 @@ type packer struct {
 	first int64 // the index of the first of them
 
 	inPlace bool
-	offset  int64 // at which the pack stands in the file as it is, or -1
+	offset  int64 // at which the pack stands in the file as it is, if it is to stay there, or else -1
 
 	// One pack is being filled and one published, and the rest are queued.
 	packs      [queued + 2]record.Pack
@@ -64,21 +67,55 @@ func (p *packer) add(rec input.Record) { p.addTo(0, p.at.count()+p.count, rec) }
 
 // addTo adds the record that has the given index in the input to a key group.
 func (p *packer) addTo(group int, index int64, rec input.Record) {
-	if rec.Rejected != "" || group != p.group || p.packs[p.turn].Full(p.room-len(rec.Data)) {
+	if rec.Rejected != "" || group != p.group || p.packs[p.turn].Full(p.roomWith(rec)-len(rec.Data)) {
 		p.flush()
 	}
 	if p.count == 0 {
-		p.group, p.first, p.offset = group, index, rec.End-int64(len(rec.Data))-1
+		p.group, p.first, p.offset = group, index, -1
+		if p.inPlace && rec.End > 0 {
+			p.offset = rec.End - int64(len(rec.Data)) - 1
+		}
 	}
-	pack := &p.packs[p.turn]
 	if rec.Rejected != "" {
-		p.emit(record.RejectedHeader(pack.Input, rec.Line, rec.Rejected), bytes.Clone(rec.Data), p.at.advance(1))
+		p.emit(record.RejectedHeader(p.packs[0].Input, rec.Line, rec.Rejected), bytes.Clone(rec.Data), p.at.advance(1))
 		return
 	}
-	if pack.Add(rec.Data, rec.Line); rec.End == 0 || p.offset < 0 || rec.End != p.offset+int64(len(pack.Bytes())) {
+	p.put(rec, 1)
+}
+
+func (p *packer) put(lines input.Record, n int) {
+	if !p.adjoins(lines) {
 		p.offset = -1
 	}
-	p.count++
+	p.packs[p.turn].AddLines(lines.Data, lines.Line, n)
+	p.count += int64(n)
+}
+
+// adjoins reports whether the pack would stand in the file as it is, with a record added.
+func (p *packer) adjoins(rec input.Record) bool {
+	return p.offset >= 0 && rec.End == p.offset+int64(len(p.packs[p.turn].Bytes())+len(rec.Data))+1
+}
+
+func (p *packer) roomWith(rec input.Record) int {
+	if p.adjoins(rec) {
+		return spanBytes
+	}
+	return p.room
+}
+
+// fill adds lines in bulk to a pack that has begun. It leaves the last of the room to add, so that
+// the packs are those that add alone would make.
+func (p *packer) fill(r *input.Reader) {
+	const lineNumbers = 64
+	pack, room := &p.packs[p.turn], p.room
+	if p.offset >= 0 && r.Offset() == p.offset+int64(len(pack.Bytes())) {
+		room = spanBytes
+	}
+	if p.count > 0 && pack.Size()-len(pack.Bytes()) < lineNumbers {
+		if lines, n := r.NextLines(room - pack.Size() - lineNumbers); n > 0 {
+			p.put(lines, n)
+		}
+	}
 }
 
 func (p *packer) flush() {
@@ -87,14 +124,15 @@ func (p *packer) flush() {
 	}
 	pack := &p.packs[p.turn]
 	m := streams.Message{Header: pack.Header(), Data: pack.Bytes()}
-	if p.inPlace && p.offset >= 0 {
+	if p.offset >= 0 {
 		source.Refer(&m, p.offset, pack.Len())
 	} else {
 		// Here, so that it overlaps the wait for the last pack's ack.
 		p.compressed[p.turn] = source.Compress(&m, p.compressed[p.turn])
+		p.turn = (p.turn + 1) % len(p.packs)
 	}
 	p.emit(m.Header, m.Data, p.at.advance(p.count))
-	p.turn, p.count = (p.turn+1)%len(p.packs), 0
+	p.count = 0
 	p.packs[p.turn].Reset()
 }
 

@@ -193,6 +193,9 @@ func copyRecords(out sink, r *input.Reader, skip int64) error {
 			skip--
 		case err == nil:
 			out.add(rec)
+			if packs, ok := out.(*packer); ok {
+				packs.fill(r)
+			}
 		case skip > 0 && errors.Is(err, io.EOF):
 			return refuse("the pipeline holds %d more of its records than it has: was it read in another way before?", skip)
 		default:

@@ -71,6 +71,18 @@ func (p *Pack) Add(line []byte, lineNo int) {
 	p.line = lineNo
 }
 
+// AddLines is Add for n records that are not blank, on lines that follow each other, joined by newlines.
+func (p *Pack) AddLines(lines []byte, lineNo, n int) {
+	if p.Add(lines, lineNo); n == 1 {
+		return
+	}
+	if p.step != 1 {
+		p.runs = appendRun(p.runs, p.step, p.count)
+		p.step, p.count = 1, 0
+	}
+	p.records, p.count, p.line = p.records+n-1, p.count+n-1, p.line+n-1
+}
+
 // appendRun leaves out what is beyond the limit: those records lose their line
 // numbers, but the message can still be published.
 func appendRun(runs []byte, step, count int) []byte {

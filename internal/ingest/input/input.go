@@ -64,6 +64,7 @@ type Info struct {
 // Reader reads the records of one input.
 type Reader struct {
 	source *Source
+	in     *window
 	chars  *charset
 	info   Info
 	parser interface{ next() (Record, error) }
@@ -92,7 +93,7 @@ func (r *Reader) start(name string, opt Options) error {
 	if err != nil {
 		return err
 	}
-	r.chars, in.plain = chars, in.src == io.Reader(r.source) && r.info.Compression == ""
+	r.in, r.chars, in.plain = in, chars, in.src == io.Reader(r.source) && r.info.Compression == ""
 	head := in.head(func(h head) bool { return h.settlesFormat(opt) })
 	if err := in.failure(); err != nil {
 		return err
@@ -130,6 +131,18 @@ func (r *Reader) Next() (Record, error) {
 		return tooLarge(rec.Data, int64(len(rec.Data)), rec.Line), err
 	}
 	return rec, err
+}
+
+// Offset returns how much of the text has been taken.
+func (r *Reader) Offset() int64 { return r.in.offset }
+
+// NextLines is a fast way through JSON Lines. It returns what the next n calls of Next would,
+// joined by line feeds, in at most so many bytes. It may return none at any point.
+func (r *Reader) NextLines(most int) (lines Record, n int) {
+	if p, ok := r.parser.(*jsonParser); ok {
+		return p.plainLines(most)
+	}
+	return Record{}, 0
 }
 
 // NextCells moves on by one row of a CSV input without making a record of it,

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/record"
 )
@@ -53,6 +54,34 @@ func (p *jsonParser) next() (Record, error) {
 	return Record{}, p.in.err
 }
 
+// plainLines takes the lines that are in the window already, for as long as each is an object that stands as it is.
+func (p *jsonParser) plainLines(most int) (lines Record, n int) {
+	in := p.in
+	if !p.lines || p.splitTo != 0 {
+		return lines, 0
+	}
+	block, size := in.unread[:max(min(most, len(in.unread)), 0)], 0
+	for ; ; n++ {
+		rest := block[size:]
+		end := bytes.IndexByte(rest, '\n')
+		if end < 2 || rest[0] != '{' || rest[end-1] != '}' || holdsSeveral(rest[:end]) {
+			break
+		}
+		if !isASCII(rest[:end]) {
+			if !utf8.Valid(rest[:end]) {
+				break
+			}
+			p.chars.balance++
+		}
+		size += end + 1
+	}
+	if n > 0 {
+		lines = in.takePeeked(size)
+		in.line += n - 1
+	}
+	return lines, n
+}
+
 // needsCutting finds what joining files leaves in JSON Lines: a pretty-printed
 // object, or two objects on a line where a last newline was missing. The next
 // line is n bytes long.
@@ -68,6 +97,11 @@ func (p *jsonParser) needsCutting(n int) bool {
 		next := p.in.unread[n]
 		return next == ' ' || next == '\t' || next == '"' || next == '}'
 	}
+	return holdsSeveral(line)
+}
+
+// holdsSeveral reports whether a line that starts with an object is more than one.
+func holdsSeveral(line []byte) bool {
 	// Searching for one byte is much faster than searching for the pair.
 	for at := 1; at < len(line); at++ {
 		i := bytes.IndexByte(line[at:], '{')

@@ -12,7 +12,6 @@ package engine
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -26,7 +25,6 @@ import (
 	"github.com/millrace/millrace/internal/state/aggregate"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/handler"
-	"github.com/millrace/millrace/internal/state/varint"
 	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/partition"
 )
@@ -74,6 +72,7 @@ func ConfigOf(s *spec.Spec) Config {
 
 // An Engine holds what a pipeline's groups share. It and its groups are for one goroutine at a time.
 type Engine struct {
+	config       Config
 	scheme       partition.Scheme
 	policy       guard.Policy
 	aggregates   *aggregate.List  // nil if the state is a handler's
@@ -97,6 +96,7 @@ type Engine struct {
 
 	operands, state, row []byte // scratch
 	merging              [][]byte
+	digested             struct{ bytes, items int } // room for the next digests
 }
 
 // New returns an engine whose groups apply records.
@@ -118,7 +118,7 @@ func NewReader(c Config) (e *Engine, err error) {
 	if err := c.Guard.Validate(); err != nil {
 		return nil, err
 	}
-	e = &Engine{scheme: c.Scheme, policy: c.Guard, letters: c.Letters, time: c.EventTime, emitsChanges: c.EmitChanges, shuffled: !c.EventTime.PerGroup, evidence: guard.NewEvidence(c.Scheme)}
+	e = &Engine{config: c, scheme: c.Scheme, policy: c.Guard, letters: c.Letters, time: c.EventTime, emitsChanges: c.EmitChanges, shuffled: !c.EventTime.PerGroup, evidence: guard.NewEvidence(c.Scheme)}
 	reads := program.Config{Shaping: c.Shaping, Key: c.Key, Scheme: c.Scheme, TimeFormat: c.TimeFormat, Timezone: c.Timezone}
 	if c.Aggregate == "" || e.Windowed() {
 		reads.Time = c.Time
@@ -167,36 +167,6 @@ func (e *Engine) Route(r *record.Record, clock *watermark.Generator) (group int,
 		_, _ = e.observe(clock) // its group makes the dead letter of a time that cannot be read
 	}
 	return group, err
-}
-
-// Projects reports whether [Engine.Project] can stand in for the record. That takes aggregates
-// which refuse nothing on account of their state, since a dead letter needs the record whole.
-func (e *Engine) Projects() bool {
-	return e.aggregates != nil && !e.aggregates.Grows() && e.time.Windows.Gap == 0
-}
-
-// Project is Route for an engine that [Engine.Projects]. It also appends all that
-// [Group.ApplyProjected] needs of the record: the key, any time, and the values, checked and parsed.
-// On an error it returns dst as it was.
-func (e *Engine) Project(dst []byte, r *record.Record, clock *watermark.Generator) (out []byte, group int, err error) {
-	key, group, err := e.program.Key(r)
-	if err != nil {
-		return dst, 0, err
-	}
-	if out = varint.AppendBytes(dst, key); e.time.Watermark {
-		at, err := e.observe(clock)
-		if err == nil {
-			err = e.checkTime(at, clock.Watermark)
-		}
-		if err != nil {
-			return dst, 0, err
-		}
-		out = binary.AppendVarint(out, int64(at))
-	}
-	if out, err = e.aggregates.Read(out, e.program.Fields()); err != nil {
-		return dst, 0, err
-	}
-	return out, group, nil
 }
 
 // update folds operands into a state, as [aggregate.List.Update] does. The rest is scratch.

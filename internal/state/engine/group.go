@@ -6,9 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
 	"github.com/millrace/millrace/internal/record"
-	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/guard"
-	"github.com/millrace/millrace/internal/state/varint"
 	"github.com/millrace/millrace/internal/state/watermark"
 )
 
@@ -121,33 +119,6 @@ func (g *Group) Apply(r *record.Record, arrived int) error {
 	if r.Element > 1 && (!e.shuffled || r.Replay != nil) {
 		g.counts.Tally.Count(r)
 	}
-	g.counts.Records++
-	g.dirty = true
-	return nil
-}
-
-// ApplyProjected consumes what [Engine.Project] made of one record of this group.
-// The group must have been given the watermark before it. Its only error is [ErrDamaged].
-func (g *Group) ApplyProjected(projection []byte) error {
-	r := varint.NewReader(projection)
-	key, at := r.Bytes(), watermark.Time(0)
-	if g.windows != nil {
-		at = watermark.Time(r.Int())
-	}
-	if r.Failed() || len(key) > keying.MaxKeySize || g.engine.aggregates == nil {
-		return fmt.Errorf("%w: a shuffled record of group %d cannot be read", ErrDamaged, g.index)
-	}
-	if belongs := keying.Group(key, g.engine.scheme); belongs != g.index {
-		return fmt.Errorf("%w: key %q belongs to group %d but was shuffled to group %d", ErrDamaged, key, belongs, g.index)
-	}
-	if err := g.update(key, at, r.Rest()); errors.Is(err, ErrLate) {
-		// The shuffle leaves those out, unless a gap took the events that moved its predecessor's watermark.
-		data := append(g.engine.appendKey([]byte(`{"key":`), key), '}')
-		_ = g.refuse(&record.Record{Msg: &record.Message{}, Data: data}, key, err)
-	} else if err != nil {
-		return fmt.Errorf("%w: group %d cannot take a shuffled record of key %q: %w", ErrDamaged, g.index, key, err)
-	}
-	g.tally.Aligned()
 	g.counts.Records++
 	g.dirty = true
 	return nil

@@ -21,9 +21,10 @@ type table struct {
 	changed []rowID
 	indexed int // slots in use, those of deleted rows included
 	keys    int
-	size    int // bytes of the keys and states that exist
-	garbage int // bytes of moved and deleted rows
-	pending int // about the bytes of the changed rows
+	size    int  // bytes of the keys and states that exist
+	garbage int  // bytes of moved and deleted rows
+	pending int  // about the bytes of the changed rows
+	warmed  byte // keeps the compiler from dropping the loads of warm
 }
 
 type slot struct {
@@ -79,6 +80,26 @@ func (t *table) find(key []byte) (*slot, []byte) {
 			if r := t.row(s.row); bytes.Equal(r.key(), key) {
 				return s, r.state()
 			}
+		}
+	}
+}
+
+// warmAtOnce is about as many loads as a core can have in flight.
+const warmAtOnce = 32
+
+// warm draws the slots and rows of some keys into the cache. A worker's tables are mostly not there,
+// and these loads wait together, where those of find would each wait alone.
+func (t *table) warm(keys [][]byte) {
+	var at [warmAtOnce]uint32
+	for i, key := range keys {
+		at[i] = uint32(maphash.Bytes(t.seed, key)) & uint32(len(t.slots)-1)
+	}
+	for i := range keys {
+		at[i] = uint32(t.slots[at[i]].row)
+	}
+	for _, id := range at[:len(keys)] {
+		if id != 0 {
+			t.warmed += t.row(rowID(id))[rowHeader]
 		}
 	}
 }

@@ -164,6 +164,10 @@ func (s *stage) apply(index int, data []byte) {
 	g := s.groups[index]
 	pack, err := wire.OpenPack(data)
 	s.must(err)
+	if pack.Combined != nil {
+		_, err := g.ApplyCombined(pack.Combined)
+		s.must(err)
+	}
 	s.must(pack.Each(func(r *record.Record, projected []byte) bool {
 		if r == nil {
 			s.must(g.ApplyProjected(projected))
@@ -187,10 +191,13 @@ func (s *stage) shuffle(source []record.Message) int64 {
 	var totals checkpoint
 	for crashes := 0; through < uint64(len(source)); crashes++ {
 		r := newRouter(s.engine, positions[:], totals)
+		if s.engine.Combines() {
+			r.combining.least = rapid.IntRange(0, 60).Draw(s.T, "least combined")
+		}
 		for crashed := false; !crashed && through < uint64(len(source)); {
 			end := rapid.Uint64Range(through+1, uint64(len(source))).Draw(s.T, "end")
 			for i := through; i < end; i++ {
-				s.must(r.route(&source[i]))
+				s.must(r.route(&source[i], drawDigest(s.T, s.engine, &source[i])))
 			}
 			if end < uint64(len(source)) && rapid.Bool().Draw(s.T, "tick") {
 				r.clock.Tick(watermark.Of(source[end].Time))
@@ -198,7 +205,8 @@ func (s *stage) shuffle(source []record.Message) int64 {
 			for group, g := range s.groups {
 				r.deadlines[group] = deadline{g.Deadline(), positions[group]}
 			}
-			next := r.cut(end)
+			next, err := r.cut(end)
+			s.must(err)
 			crashed = crashes < 5 && rapid.Bool().Draw(s.T, "crash")
 			for i, group := range next.groups {
 				if !crashed || rapid.Bool().Draw(s.T, "landed") {
@@ -218,6 +226,16 @@ func (s *stage) shuffle(source []record.Message) int64 {
 		}
 	}
 	return totals.Late
+}
+
+// drawDigest gives a message's digest, or not: the result must be the same.
+func drawDigest(t *rapid.T, e *engine.Engine, m *record.Message) *engine.Digest {
+	if e.Digests() && rapid.Bool().Draw(t, "digested") {
+		if d := &e.DigestAll(1, func(int) *record.Message { return m })[0]; d.Records > 0 {
+			return d
+		}
+	}
+	return nil
 }
 
 func drawSpec(t *rapid.T) *spec.Spec {
@@ -313,9 +331,9 @@ func TestARoundOfTheWatermarkAloneMovesNoLogOn(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := newRouter(e, []uint64{3}, checkpoint{Clock: &watermark.Generator{Watermark: 100}})
-	r.cut(9)
+	_, _ = r.cut(9)
 	r.deadlines[0].at = 100
-	if got := r.cut(9); !slices.Equal(got.positions, []uint64{3}) {
+	if got, err := r.cut(9); err != nil || !slices.Equal(got.positions, []uint64{3}) {
 		t.Errorf("the entries are at %v, want one at 3", got.positions)
 	}
 }

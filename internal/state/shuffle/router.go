@@ -43,13 +43,15 @@ type router struct {
 	// tight says that NATS is short of room: rounds are small, and sweep often.
 	tight bool
 
+	combining combining
 	projected []byte
 }
 
 // A lane is the next entry of one group's log.
 type lane struct {
 	pack     wire.Packer
-	position uint64 // of the log, once the last round has been written
+	combiner *engine.Combiner // of the records before those in pack, if any
+	position uint64           // of the log, once the last round has been written
 	filled   bool
 	recent   bool // it has had an entry since the last sweep
 
@@ -100,11 +102,13 @@ func (r *router) resume(group int, position uint64) {
 
 // route adds a message's records to the round, but for those that a predecessor
 // has written. It counts those too, since the checkpoint does not.
-func (r *router) route(m *record.Message) error {
+func (r *router) route(m *record.Message, d *engine.Digest) error {
 	if err := m.Check(); err != nil {
 		return control.Haltf(control.NewerBuild, "shuffling the source: %w", err)
 	}
-	r.engine.Stored(&r.clock, m)
+	if r.engine.Stored(&r.clock, m); d != nil && r.engine.Timely(d, r.clock) {
+		return r.routeDigest(m.Seq, d)
+	}
 	for rec := range r.engine.Records(m) {
 		if r.totals.Records++; !r.totals.Count(rec) {
 			continue
@@ -119,20 +123,47 @@ func (r *router) route(m *record.Message) error {
 			}
 			continue
 		}
-		l := &r.lanes[group]
-		if m.Seq <= l.position {
-			continue
+		if r.project {
+			rec = nil
 		}
-		r.size -= len(l.pack.Bytes())
-		r.stamp(l)
-		if l.filled, l.lastRecord = true, m.Seq; r.project {
-			l.pack.AddProjected(r.projected)
-		} else {
-			l.pack.AddRecord(rec)
+		if err := r.add(group, m.Seq, rec, r.projected); err != nil {
+			return err
 		}
-		r.size += len(l.pack.Bytes())
 	}
 	return nil
+}
+
+func (r *router) routeDigest(seq uint64, d *engine.Digest) error {
+	r.totals.Records += d.Records
+	if d.Tally != (record.Tally{}) {
+		r.totals.Add(d.Tally)
+	}
+	i := 0
+	for group, projected := range d.All() {
+		r.engine.Pass(d, i, &r.clock)
+		if err := r.add(group, seq, nil, projected); err != nil {
+			return err
+		}
+		i++
+	}
+	return nil
+}
+
+// add puts a record in its group's next entry: whole, or else projected.
+func (r *router) add(group int, seq uint64, whole *record.Record, projected []byte) error {
+	l := &r.lanes[group]
+	if seq <= l.position {
+		return nil
+	}
+	r.size -= len(l.pack.Bytes())
+	r.stamp(l)
+	if l.filled, l.lastRecord = true, seq; whole == nil {
+		l.pack.AddProjected(projected)
+	} else {
+		l.pack.AddRecord(whole)
+	}
+	r.size += len(l.pack.Bytes())
+	return r.fold(l)
 }
 
 func (r *router) groupOf(rec *record.Record) (group int, reason error) {
@@ -162,7 +193,7 @@ func (r *router) full() bool {
 // cut ends the round at a source sequence. Now and then it sweeps: groups that
 // have been idle get an empty entry, so that their workers' positions, behind
 // which the stream is trimmed, move on.
-func (r *router) cut(through uint64) round {
+func (r *router) cut(through uint64) (round, error) {
 	next := round{through: through, unkeyed: r.unkeyed, totals: r.checkpoint(), size: r.size}
 	r.sinceSweep += r.size
 	sweep := r.sinceSweep >= max(wire.ShuffleSweep, 8*messageOverhead*len(r.lanes)) ||
@@ -176,7 +207,11 @@ func (r *router) cut(through uint64) round {
 			r.stamp(l)
 		}
 		if l.filled || sweep && !l.recent && l.position < through {
-			next.groups, next.packs = append(next.groups, group), append(next.packs, l.pack.Bytes())
+			entry, err := r.entry(l)
+			if err != nil {
+				return round{}, err
+			}
+			next.groups, next.packs = append(next.groups, group), append(next.packs, entry)
 			r.sinceSweep += messageOverhead
 			// A round that only carries the watermark moves no log on: a group may have finished without it.
 			if through > r.through {
@@ -188,5 +223,6 @@ func (r *router) cut(through uint64) round {
 		l.filled, l.recent = false, !sweep && (l.recent || l.filled)
 	}
 	r.unkeyed, r.size, r.through = nil, 0, through
-	return next
+	r.combining.endRound()
+	return next, nil
 }

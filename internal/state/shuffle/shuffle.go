@@ -67,6 +67,9 @@ func (s *Service) shuffle(ctx context.Context, p *control.Pipeline, t *tracker) 
 	}
 	sh.router.unkeyedAt, sh.router.sinceSweep = logs.unkeyed.Position().Seq, int(stored.State.Bytes)
 	sh.router.through = from
+	if e.Combines() && len(p.State().Spec.Requires) > 0 { // the first release, which reads no combined pack, has none
+		sh.router.combining.least = leastCombined
+	}
 	t.resumed(from, positions, totals)
 
 	return sh.run(ctx)
@@ -88,7 +91,7 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 	reader, batches := s.p.Source.ReadPastGaps(ctx, s.read+1, 0), make(chan wire.Input)
 	feeding.Go(func() {
 		defer reader.Close()
-		wire.Feed(ctx, reader.Next, batches)
+		wire.FeedSource(ctx, s.router.engine, reader.Next, batches)
 	})
 
 	timer := time.NewTimer(0)
@@ -101,7 +104,9 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 				return err
 			}
 			if due := s.due(owed); (owed || s.cut < s.read) && !time.Now().Before(due) {
-				s.startRound(writeCtx)
+				if err := s.startRound(writeCtx); err != nil {
+					return err
+				}
 			} else if (owed || s.cut < s.read) && (wake.IsZero() || due.Before(wake)) {
 				timer.Reset(time.Until(due))
 			} else if !wake.IsZero() {
@@ -155,7 +160,7 @@ func (s *shuffler) take(in wire.Input) error {
 	}
 	before := s.router.totals.Records
 	for i := range in.Messages {
-		if err := s.router.route((*record.Message)(&in.Messages[i])); err != nil {
+		if err := s.router.route((*record.Message)(&in.Messages[i]), in.Digest(i)); err != nil {
 			return err
 		}
 	}
@@ -165,19 +170,24 @@ func (s *shuffler) take(in wire.Input) error {
 	return nil
 }
 
-func (s *shuffler) cutRound() round {
+func (s *shuffler) cutRound() (round, error) {
 	s.cut, s.cutAt = s.read, time.Now()
 	s.trigger.Round(s.cutAt)
 	return s.router.cut(s.read)
 }
 
-func (s *shuffler) startRound(ctx context.Context) {
-	r, done := s.cutRound(), make(chan error, 1)
+func (s *shuffler) startRound(ctx context.Context) error {
+	r, err := s.cutRound()
+	if err != nil {
+		return err
+	}
+	done := make(chan error, 1)
 	s.writing = done
 	if r.size > 4*source.TightBytes && !s.router.tight {
 		ctx = room.Bulk(ctx)
 	}
 	go func() { done <- s.write(ctx, r) }()
+	return nil
 }
 
 func (s *shuffler) write(ctx context.Context, r round) error {

@@ -47,11 +47,14 @@ func TestRoundsAndCrashesDoNotChangeTheLogs(t *testing.T) {
 			for crashed := false; !crashed && through < uint64(len(source)); {
 				end := rapid.Uint64Range(through+1, uint64(len(source))).Draw(t, "end")
 				for i := through; i < end; i++ {
-					if err := r.route(&source[i]); err != nil {
+					if err := r.route(&source[i], nil); err != nil {
 						t.Fatal(err)
 					}
 				}
-				next := r.cut(end)
+				next, err := r.cut(end)
+				if err != nil {
+					t.Fatal(err)
+				}
 				crashed = crashes < 5 && rapid.Bool().Draw(t, "crash")
 				for i, group := range next.groups {
 					if crashed && rapid.Bool().Draw(t, "lost") {

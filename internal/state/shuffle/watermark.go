@@ -100,7 +100,11 @@ func (s *shuffler) followClock(ctx context.Context, nudge func()) (owed bool, ag
 	// The tick is stored before any group hears of it, and a successor goes on from it. So even a
 	// source whose clock jumps back cannot have a record taken for a window that has closed.
 	if s.cut < s.read {
-		if err := s.write(ctx, s.cutRound()); err != nil {
+		r, err := s.cutRound()
+		if err == nil {
+			err = s.write(ctx, r)
+		}
+		if err != nil {
 			return false, again, err
 		}
 	}

@@ -34,27 +34,3 @@ func StillOwns(ctx context.Context, c layout.Channel, subject string, log *strea
 	}
 	return err
 }
-
-// Input is what a reader's Next returned.
-type Input struct {
-	streams.Batch
-	Err error
-}
-
-// Feed sends a reader's batches to a channel, so that a loop can wait for them
-// among other things. It returns after the first error, or when ctx ends.
-func Feed(ctx context.Context, next func(context.Context) (streams.Batch, error), to chan<- Input) {
-	for {
-		batch, err := next(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		select {
-		case to <- Input{batch, err}:
-		case <-ctx.Done():
-		}
-		if err != nil {
-			return
-		}
-	}
-}

@@ -5,11 +5,13 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/varint"
 	"github.com/millrace/millrace/internal/state/watermark"
 )
 
-const packVersion = 1
+// A pack of the later version holds combined states in place of items.
+const packVersion, combinedPackVersion = 1, 2
 
 // The kinds of item in a pack. Each is below 128, so it is its own varint.
 const (
@@ -32,6 +34,17 @@ type Packer struct {
 func (p *Packer) Start(follows uint64) {
 	room := len(p.data) + len(p.data)/8 + 16
 	*p = Packer{data: binary.AppendUvarint(append(make([]byte, 0, room), packVersion), follows)}
+}
+
+// Restart is Start that reuses the memory.
+func (p *Packer) Restart(follows uint64) {
+	*p = Packer{data: binary.AppendUvarint(append(p.data[:0], packVersion), follows)}
+}
+
+// CombinedPack returns the entry that holds a combiner's states.
+func CombinedPack(follows uint64, c *engine.Combiner) []byte {
+	const head = 32
+	return c.Append(binary.AppendUvarint(append(make([]byte, 0, head+c.Size()), combinedPackVersion), follows))
 }
 
 // Bytes returns the entry.
@@ -86,17 +99,22 @@ type Pack struct {
 	// Follows is the position of the log's entry before this one. A worker that
 	// has applied up to any other has missed an entry, or seen one that is lost.
 	Follows uint64
-	items   varint.Reader
+	// Combined, unless it is nil, is what the entry holds in place of records.
+	Combined []byte
+	items    varint.Reader
 }
 
 // OpenPack reads the head of an entry.
 func OpenPack(data []byte) (Pack, error) {
-	d, err := Open(data, packVersion)
+	d, err := Open(data, combinedPackVersion)
 	if err != nil {
 		return Pack{}, err
 	}
 	follows := d.Uint()
-	return Pack{follows, d}, Err(&d)
+	if data[0] == combinedPackVersion {
+		return Pack{Follows: follows, Combined: d.Rest()}, Err(&d)
+	}
+	return Pack{Follows: follows, items: d}, Err(&d)
 }
 
 // Each calls yield for each record in order, until it returns false. It is given

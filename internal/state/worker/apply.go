@@ -37,6 +37,7 @@ type unit struct {
 	size   int
 
 	message *record.Message // nil for an entry
+	digest  *engine.Digest  // of the message, if it has one
 	arrived int             // the group that the message's subject names
 	pack    wire.Pack
 }
@@ -49,7 +50,7 @@ func (w *worker) offer(g *group, u unit) error {
 		}
 	}
 	if u.message != nil {
-		u.message = new(*u.message) // lets go of the rest of its batch
+		u.message, u.digest = new(*u.message), nil // lets go of the rest of its batch
 	}
 	g.waiting = append(g.waiting, u)
 	w.waitingBytes += u.size
@@ -141,6 +142,10 @@ func (w *worker) apply(g *group, u *unit) (done bool, err error) {
 
 func (w *worker) applyMessage(g *group, u *unit, room int) error {
 	skip := g.position.Index
+	if d := u.digest; d != nil && skip == 0 && g.state.Pending() < room && g.state.Takes(d, u.arrived) {
+		g.position.Index = int(d.Records)
+		return g.state.ApplyDigest(d)
+	}
 	for r := range w.engine.Records(u.message) {
 		if skip > 0 {
 			skip--
@@ -162,6 +167,13 @@ func (w *worker) applyPack(g *group, u *unit, room int) (refusal, err error) {
 	if u.pack.Follows != g.source {
 		return nil, &streams.LostError{Stream: shuffle().Name(), Detail: fmt.Sprintf(
 			"key group %d has applied the source up to sequence %d, but its next entry (message %d) follows %d", g.index, g.source, u.seq, u.pack.Follows)}
+	}
+	if u.pack.Combined != nil {
+		if g.state.Pending() >= room {
+			return engine.ErrFull, nil
+		}
+		g.position.Index, refusal = g.state.ApplyCombined(u.pack.Combined)
+		return refusal, nil
 	}
 	skip := g.position.Index
 	err = u.pack.Each(func(r *record.Record, projected []byte) bool {

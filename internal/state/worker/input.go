@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/guard"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
@@ -54,7 +55,11 @@ func (w *worker) openInput(ctx context.Context) {
 	go func() {
 		defer close(stopped)
 		defer reader.Close()
-		wire.Feed(ctx, reader.Next, batches)
+		if w.p.Spec.SkipShuffle {
+			wire.FeedSource(ctx, w.engine, reader.Next, batches)
+		} else {
+			wire.Feed(ctx, reader.Next, batches)
+		}
 	}()
 	w.input = input{batches, w.p.Shuffle().Assembler(), reader.Nudge, func() { cancel(); <-stopped }}
 }
@@ -89,12 +94,12 @@ func (w *worker) take(in wire.Input) error {
 	} else if in.Err != nil {
 		return in.Err
 	}
-	take := w.takeEntry
+	take := func(i int) error { return w.takeEntry(&in.Messages[i]) }
 	if w.p.Spec.SkipShuffle {
-		take = w.takeMessage
+		take = func(i int) error { return w.takeMessage(&in.Messages[i], in.Digest(i)) }
 	}
 	for i := range in.Messages {
-		if err := take(&in.Messages[i]); err != nil {
+		if err := take(i); err != nil {
 			return err
 		}
 	}
@@ -117,7 +122,7 @@ func (w *worker) wants(group int, seq uint64) *group {
 	return nil
 }
 
-func (w *worker) takeMessage(m *streams.Message) error {
+func (w *worker) takeMessage(m *streams.Message, digest *engine.Digest) error {
 	group, named := w.p.Source.GroupOf(m.Subject)
 	arrived := group
 	if !named {
@@ -131,7 +136,7 @@ func (w *worker) takeMessage(m *streams.Message) error {
 	if err := message.Check(); err != nil {
 		return control.Haltf(control.NewerBuild, "reading the source: %w", err)
 	}
-	return w.offer(g, unit{seq: m.Seq, source: m.Seq, size: len(m.Data) + messageOverhead, message: message, arrived: arrived})
+	return w.offer(g, unit{seq: m.Seq, source: m.Seq, size: len(m.Data) + messageOverhead, message: message, digest: digest, arrived: arrived})
 }
 
 func (w *worker) takeEntry(m *streams.Message) error {

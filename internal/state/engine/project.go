@@ -1,0 +1,198 @@
+package engine
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/millrace/millrace/internal/record"
+	"github.com/millrace/millrace/internal/record/keying"
+	"github.com/millrace/millrace/internal/state/varint"
+	"github.com/millrace/millrace/internal/state/watermark"
+)
+
+// Projects reports whether [Engine.Project] can stand in for the record. That takes aggregates
+// which refuse nothing on account of their state, since a dead letter needs the record whole.
+func (e *Engine) Projects() bool {
+	return e.aggregates != nil && !e.aggregates.Grows() && e.time.Windows.Gap == 0
+}
+
+// Project is Route for an engine that [Engine.Projects]. It also appends all that
+// [Group.ApplyProjected] needs of the record: the key, any time, and the values, checked and parsed.
+// On an error it returns dst as it was.
+func (e *Engine) Project(dst []byte, r *record.Record, clock *watermark.Generator) (out []byte, group int, err error) {
+	out, group, _, err = e.project(dst, r, clock)
+	return out, group, err
+}
+
+func (e *Engine) project(dst []byte, r *record.Record, clock *watermark.Generator) (out []byte, group int, at watermark.Time, err error) {
+	key, group, err := e.program.Key(r)
+	if err != nil {
+		return dst, 0, 0, err
+	}
+	if out = varint.AppendBytes(dst, key); e.time.Watermark {
+		if at, err = e.observe(clock); err == nil && clock != nil {
+			err = e.checkTime(at, clock.Watermark)
+		}
+		if err != nil {
+			return dst, 0, 0, err
+		}
+		out = binary.AppendVarint(out, int64(at))
+	}
+	if out, err = e.aggregates.Read(out, e.program.Fields()); err != nil {
+		return dst, 0, 0, err
+	}
+	return out, group, at, nil
+}
+
+// ApplyProjected consumes what [Engine.Project] made of one record of this group.
+// The group must have been given the watermark before it. Its only error is [ErrDamaged].
+func (g *Group) ApplyProjected(projection []byte) error {
+	r := varint.NewReader(projection)
+	key, at := r.Bytes(), watermark.Time(0)
+	if g.windows != nil {
+		at = watermark.Time(r.Int())
+	}
+	if r.Failed() || len(key) > keying.MaxKeySize || g.engine.aggregates == nil {
+		return fmt.Errorf("%w: a shuffled record of group %d cannot be read", ErrDamaged, g.index)
+	}
+	if belongs := keying.Group(key, g.engine.scheme); belongs != g.index {
+		return fmt.Errorf("%w: key %q belongs to group %d but was shuffled to group %d", ErrDamaged, key, belongs, g.index)
+	}
+	return g.applyAligned(key, at, r.Rest())
+}
+
+func (g *Group) applyAligned(key []byte, at watermark.Time, operands []byte) error {
+	switch err := g.update(key, at, operands); {
+	case err == nil:
+	case errors.Is(err, ErrLate):
+		// The shuffle leaves those out, unless a gap took the events that moved its predecessor's watermark.
+		data := append(g.engine.appendKey([]byte(`{"key":`), key), '}')
+		_ = g.refuse(&record.Record{Msg: &record.Message{}, Data: data}, key, err)
+	default:
+		return fmt.Errorf("%w: group %d cannot take a shuffled record of key %q: %w", ErrDamaged, g.index, key, err)
+	}
+	g.tally.Aligned()
+	g.counts.Records++
+	g.dirty = true
+	return nil
+}
+
+// A Digest is the projections of all of one message's records. Making it is most of the stage's work
+// and needs no state, so it can be done ahead, on any core. A message with a record that needs more, such as
+// a dead letter, has none, and is taken record by record: a digest only ever gives what that would.
+type Digest struct {
+	// Records counts them all, with those that Tally has as skipped.
+	Records int64
+	Tally   record.Tally
+
+	data  []byte
+	items []digestItem
+}
+
+type digestItem struct {
+	start, end uint32 // in data
+	group      int32
+	at         watermark.Time
+}
+
+// Digests reports whether [Engine.DigestAll] is of any use. A group that has its own watermark
+// must look at it between any two records.
+func (e *Engine) Digests() bool { return e.Projects() && (e.shuffled || !e.time.Watermark) }
+
+// Twin returns an engine that reads records as e does, for another goroutine. Any goroutine may call it.
+func (e *Engine) Twin() (*Engine, error) { return NewReader(e.config) }
+
+// DigestAll returns a digest for each of n messages. Those that have none have no Records.
+func (e *Engine) DigestAll(n int, message func(int) *record.Message) []Digest {
+	digests := make([]Digest, n)
+	data, items := make([]byte, 0, e.digested.bytes), make([]digestItem, 0, e.digested.items)
+messages:
+	for i := range digests {
+		var d Digest
+		first := len(items)
+		for r := range e.program.Records(message(i)) {
+			if d.Records++; !d.Tally.Count(r) {
+				continue
+			}
+			out, group, at, err := e.project(data, r, nil)
+			if err != nil || len(out) > maxDigestBytes {
+				continue messages
+			}
+			data, items = out, append(items, digestItem{uint32(len(data)), uint32(len(out)), int32(group), at})
+		}
+		d.data, d.items = data, items[first:]
+		digests[i] = d
+	}
+	e.digested.bytes, e.digested.items = len(data)+len(data)/8, len(items)+len(items)/8
+	return digests
+}
+
+// maxDigestBytes bounds what is made ahead of one batch, however far its messages expand.
+const maxDigestBytes = 4 << 20
+
+// All yields the group and the projection of each record that is not skipped.
+func (d *Digest) All() iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		for _, item := range d.items {
+			if !yield(int(item.group), d.data[item.start:item.end]) {
+				return
+			}
+		}
+	}
+}
+
+// Timely reports whether none of a digest's records would be late, were a clock told of each in turn.
+func (e *Engine) Timely(d *Digest, clock watermark.Generator) bool {
+	if e.time.Watermark {
+		for i := range d.items {
+			if e.Pass(d, i, &clock); e.checkTime(d.items[i].at, clock.Watermark) != nil {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Pass tells a clock of the record that [Digest.All] yields at an index.
+func (e *Engine) Pass(d *Digest, i int, clock *watermark.Generator) {
+	if e.time.Watermark && !e.time.Bounded {
+		clock.Event(d.items[i].at, watermark.Span(e.time.Lateness))
+	}
+}
+
+// Takes reports whether [Group.ApplyDigest] can stand in for [Group.Apply] with each of a message's
+// records. This is the guard's check: all of them must belong to the group.
+func (g *Group) Takes(d *Digest, arrived int) bool {
+	for i := range d.items {
+		if int(d.items[i].group) != g.index {
+			return false
+		}
+	}
+	return d.Records > 0 && arrived == g.index
+}
+
+// ApplyDigest consumes a message that the group [Group.Takes]. Its only error is [ErrDamaged].
+func (g *Group) ApplyDigest(d *Digest) error {
+	for rest := d.items; len(rest) > 0; {
+		var room [warmAtOnce][]byte
+		keys := room[:min(len(rest), warmAtOnce)]
+		for i := range keys {
+			r := varint.NewReader(d.data[rest[i].start:rest[i].end])
+			keys[i] = r.Bytes()
+		}
+		g.table.warm(keys)
+		for i := range keys {
+			r := varint.NewReader(d.data[rest[i].start:rest[i].end])
+			if err := g.applyAligned(r.Bytes(), 0, r.Rest()); err != nil {
+				return err
+			}
+		}
+		rest = rest[len(keys):]
+	}
+	if g.dirty = true; d.Tally != (record.Tally{}) {
+		g.counts.Tally.Add(d.Tally)
+	}
+	return nil
+}
