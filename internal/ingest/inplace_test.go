@@ -69,7 +69,9 @@ func TestAFileThatChangesUnderItsReaderIsRefusedUntilItIsBack(t *testing.T) {
 	p := publishInPlace(t, "a.jsonl")
 	want := source(t, p)
 	for says, harm := range map[string]func() error{
-		"have changed": func() error { return os.WriteFile("a.jsonl", []byte(strings.Replace(text, "Köln", "Bönn", 1)), 0o600) },
+		"have changed": func() error {
+			return os.WriteFile("a.jsonl", []byte(strings.Replace(text, "Köln", "Bönn", 1)), 0o600)
+		},
 		"cut short":    func() error { return os.Truncate("a.jsonl", 1000) },
 		"no such file": func() error { return os.Remove("a.jsonl") },
 	} {

@@ -52,7 +52,7 @@ func TestAPackKeepsRecordsAndTheirMessages(t *testing.T) {
 			t.Fatalf("error %v (-want +got):\n%s", err, diff)
 		}
 	}
-	if _, err := OpenPack([]byte{3, 0}); err == nil || !strings.Contains(err.Error(), "version 2") {
+	if _, err := OpenPack([]byte{3, 0}); err == nil || !strings.Contains(err.Error(), "version 3") {
 		t.Errorf("a newer pack gives %v", err)
 	}
 }
