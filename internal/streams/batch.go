@@ -38,8 +38,8 @@ type Run struct {
 // landed. If that one has, Append finds so or returns ErrFenced, as after any
 // lost reply, so nothing lands twice.
 func (s *Stream) AppendBatch(ctx context.Context, runs []*Run) {
-	if conn, ok := s.js.(interface{ Tight() bool }); ok && conn.Tight() {
-		return // a server that runs out of room within a batch never answers it
+	if s.tight() {
+		return
 	}
 	var batch []*nats.Msg
 	var owners []*Run // of each message
@@ -76,6 +76,12 @@ func (s *Stream) AppendBatch(ctx context.Context, runs []*Run) {
 	if len(batch) >= minBatch {
 		flush()
 	}
+}
+
+// tight rules batches out: a server that runs out of room within one never answers it.
+func (s *Stream) tight() bool {
+	conn, ok := s.js.(interface{ Tight() bool })
+	return ok && conn.Tight()
 }
 
 // publishBatch makes one try at an atomic batch, and returns its last sequence.

@@ -18,6 +18,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/millrace/millrace/objstore"
 	"github.com/millrace/millrace/objstore/internal/shared"
 )
@@ -40,6 +42,7 @@ type Store struct {
 	options Options
 	folders folderSyncer
 	buffers sync.Pool
+	batches *semaphore.Weighted
 }
 
 var _ objstore.Store = (*Store)(nil)
@@ -59,7 +62,7 @@ func Open(path string, options Options) (*Store, error) {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("open directory %s: %w", path, err)
 	}
-	return &Store{path: abs, options: options, buffers: sync.Pool{New: func() any { return new(copyBuffer) }}}, nil
+	return &Store{path: abs, options: options, batches: semaphore.NewWeighted(batchesAtOnce), buffers: sync.Pool{New: func() any { return new(copyBuffer) }}}, nil
 }
 
 // Put implements objstore.Store.

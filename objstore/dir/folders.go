@@ -37,11 +37,19 @@ func (s *Store) change(keys []string, fn func(*os.Root) error) error {
 		return err
 	}
 	defer root.Close()
+	// Every ancestor is synced: whoever made it may have died before syncing it.
+	folders := ancestors(keys)
+	var whole *volume
+	if len(folders) >= manySyncs && !s.options.NoSync {
+		if whole, err = openVolume(root, "."); err != nil {
+			return err
+		}
+		defer whole.close()
+	}
 	if err := fn(root); err != nil || s.options.NoSync {
 		return err
 	}
-	// Every ancestor is synced: whoever made it may have died before syncing it.
-	return s.folders.sync(root, ancestors(keys))
+	return s.syncFolders(root, whole, folders)
 }
 
 // makeRoot makes a directory and those above it, durably.

@@ -13,14 +13,18 @@ const descriptors = "/proc/self/fd/"
 
 // openUnnamed makes a file that has no name, so that a crash leaves nothing of it.
 func openUnnamed(root *os.Root, folder string) (*os.File, error) {
-	if unix.Access(descriptors, unix.X_OK) != nil {
-		return nil, unix.ENOTSUP
-	}
 	parent, err := root.OpenFile(folder, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer parent.Close()
+	return unnamedIn(parent)
+}
+
+func unnamedIn(parent *os.File) (*os.File, error) {
+	if unix.Access(descriptors, unix.X_OK) != nil {
+		return nil, unix.ENOTSUP
+	}
 	fd, err := unix.Openat(int(parent.Fd()), ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o666)
 	if err != nil {
 		return nil, err
@@ -35,6 +39,10 @@ func linkUnnamed(root *os.Root, file *os.File, key string) error {
 		return err
 	}
 	defer parent.Close()
+	return linkIn(parent, file, path.Base(key))
+}
+
+func linkIn(parent, file *os.File, name string) error {
 	from := descriptors + strconv.Itoa(int(file.Fd()))
-	return os.NewSyscallError("link", unix.Linkat(unix.AT_FDCWD, from, int(parent.Fd()), path.Base(key), unix.AT_SYMLINK_FOLLOW))
+	return os.NewSyscallError("link", unix.Linkat(unix.AT_FDCWD, from, int(parent.Fd()), name, unix.AT_SYMLINK_FOLLOW))
 }

@@ -34,10 +34,7 @@ func (s *Store) write(root *os.Root, key string, body io.Reader, place func(*sta
 	if err := inFolder(root, key, func() error { return st.open(path.Dir(key)) }); err != nil {
 		return err
 	}
-	buffer := s.buffers.Get().(*copyBuffer)
-	defer s.buffers.Put(buffer)
-	// The file's own ReadFrom would allocate a buffer for each file, however small.
-	_, err := io.CopyBuffer(struct{ io.Writer }{st.file}, body, buffer[:])
+	err := s.fill(st.file, body)
 	if err == nil && !s.options.NoSync {
 		err = st.file.Sync()
 	}
@@ -52,6 +49,14 @@ func (s *Store) write(root *os.Root, key string, body io.Reader, place func(*sta
 	if err != nil {
 		prune(root, []string{key})
 	}
+	return err
+}
+
+func (s *Store) fill(file *os.File, body io.Reader) error {
+	buffer := s.buffers.Get().(*copyBuffer)
+	defer s.buffers.Put(buffer)
+	// The file's own ReadFrom would allocate a buffer for each file, however small.
+	_, err := io.CopyBuffer(struct{ io.Writer }{file}, body, buffer[:])
 	return err
 }
 

@@ -108,7 +108,7 @@ func (h Host) filesRole(presence *service.Presence, name string, loop func(conte
 		if err != nil {
 			return nil, err
 		}
-		watch := share.Watched(t)
+		watch := share.Watched(t.Store)
 		go presence.WatchStore(ctx, p, name, watch)
 		if err := watch.Call(ctx, t.Reach); err != nil {
 			return nil, errors.Join(err, t.Close())

@@ -10,6 +10,7 @@ import (
 	"io"
 	"iter"
 	"net/http/httptrace"
+	"slices"
 	"sync"
 	"time"
 
@@ -95,6 +96,29 @@ func (w *Watch) Put(ctx context.Context, key string, body io.Reader, size int64)
 		body = struct{ io.Reader }{reader{w, body, nil, 0}}
 	}
 	return w.Call(ctx, func(ctx context.Context) error { return w.store.Put(ctx, key, body, size) })
+}
+
+// Batches reports whether PutAll is better than a Put for each object.
+func (w *Watch) Batches() bool {
+	_, ok := w.store.(objstore.Batcher)
+	return ok
+}
+
+// PutAll puts objects together if the store can, and else one after the other.
+func (w *Watch) PutAll(ctx context.Context, puts []objstore.Put) error {
+	if batcher, ok := w.store.(objstore.Batcher); ok {
+		watched := slices.Clone(puts)
+		for i := range watched {
+			watched[i].Body = reader{w, puts[i].Body, nil, 0}
+		}
+		return w.Call(ctx, func(ctx context.Context) error { return batcher.PutAll(ctx, watched) })
+	}
+	for _, p := range puts {
+		if err := w.Put(ctx, p.Key, p.Body, p.Size); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Create implements objstore.Store.

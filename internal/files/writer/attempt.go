@@ -6,13 +6,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
@@ -24,14 +22,7 @@ import (
 	"github.com/millrace/millrace/internal/streams"
 )
 
-// bundleUploads is how many temp objects of one bundle are put at once.
-const bundleUploads = 32
-
-const (
-	attemptLength = 12 // of base32: 60 random bits
-	// publishesAtOnce hides the round trips of a bundle with many destinations.
-	publishesAtOnce = 64
-)
+const attemptLength = 12 // of base32: 60 random bits
 
 // attempt is one try at writing a bundle.
 type attempt struct {
@@ -42,6 +33,7 @@ type attempt struct {
 	passed gap.Record
 	tally  record.Tally
 	temps  []string // every name that a put may have used
+	spills []spill
 }
 
 // write does a job. It returns nil once the bundle needs no further attempt.
@@ -102,7 +94,7 @@ func (a *attempt) late(ctx context.Context) (bool, error) {
 	return err == nil && (finished || progress.Through >= a.bundle.Source.Last && progress.Settled >= a.bundle.Settled), err
 }
 
-// fill reads the bundle into files and stores them: the largest whenever the
+// fill reads the bundle into files and stores them: large ones whenever the
 // buffer is full, and the rest at the end.
 func (a *attempt) fill(ctx context.Context) (_ []commit.FileResult, err error) {
 	if a.format, err = a.formatFor(ctx, a.bundle); err != nil {
@@ -136,7 +128,7 @@ func (a *attempt) sort(ctx context.Context, s *sorter, keep func(int64)) error {
 		case s.memory > a.buffer:
 			a.store.Working(-1)
 			defer a.store.Working(1)
-			return a.storeAll(ctx, s.closeDownTo(a.buffer/2), func(int64) {})
+			return a.relieve(ctx, s)
 		}
 		return nil
 	})
@@ -153,58 +145,13 @@ func (a *attempt) sort(ctx context.Context, s *sorter, keep func(int64)) error {
 	}
 	var needed atomic.Int64
 	need := func(more int64) { keep(needed.Add(more)) }
-	need(s.memory)
+	if len(a.spills) == 0 {
+		need(s.memory)
+	}
 	if a.passed, err = a.pass(ctx, missed); err != nil {
 		return err
 	}
-	return a.storeAll(ctx, s.closeDownTo(0), need)
-}
-
-// storeAll encodes and puts files in parallel, and tells grew how their memory changes.
-func (a *attempt) storeAll(ctx context.Context, files []*file, grew func(int64)) error {
-	prefix := commit.TempPrefix(a.p.Spec.Name, a.p.ID)
-	g, running := errgroup.WithContext(ctx)
-	g.SetLimit(bundleUploads)
-	for _, f := range files {
-		if running.Err() != nil {
-			break
-		}
-		f.Temp = commit.TempName(prefix, a.bundle.Number, a.id, len(a.temps))
-		a.temps = append(a.temps, f.Temp)
-		a.wrote.Store(true)
-		g.Go(func() error {
-			before := f.memory()
-			if err := a.seal(running, f); err != nil {
-				return err
-			}
-			grew(f.memory() - before)
-			// A failed put may still be reading, so only a good one frees the chunks.
-			if err := a.store.Put(running, f.Temp, io.NewSectionReader(&f.body, 0, f.Size), f.Size); err != nil {
-				return err
-			}
-			grew(-f.memory())
-			f.body.release()
-			return nil
-		})
-	}
-	if err := g.Wait(); err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
-// seal waits for a core, so that many uploads do not mean many compressors.
-func (a *attempt) seal(ctx context.Context, f *file) error {
-	a.store.Working(1)
-	defer a.store.Working(-1)
-	if err := a.cores.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer a.cores.Release(1)
-	if err := f.seal(a.format); err != nil {
-		return fmt.Errorf("encoding %s: %w", f.Temp, err)
-	}
-	return nil
+	return a.storeRest(ctx, s, need)
 }
 
 // announce publishes the attempt's FileResults. After an error any of them may
@@ -213,15 +160,13 @@ func (a *attempt) announce(ctx context.Context, parts []commit.FileResult) error
 	results := a.p.Results()
 	parts[0].Passed, parts[0].Tally = a.passed, a.tally
 	source.Warn(ctx, a.passed)
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(publishesAtOnce)
-	for _, part := range parts {
-		g.Go(func() error {
-			_, err := results.Publish(ctx, streams.Message{Subject: results.Subject(commit.Token(part.Destination)), Data: part.Encode()})
-			return err
-		})
-	}
-	return g.Wait()
+	return results.PublishAll(ctx, func(yield func(streams.Message) bool) {
+		for _, part := range parts {
+			if !yield(streams.Message{Subject: results.Subject(commit.Token(part.Destination)), Data: part.Encode()}) {
+				return
+			}
+		}
+	})
 }
 
 // discard deletes an attempt that was never announced.

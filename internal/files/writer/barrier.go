@@ -65,10 +65,10 @@ func (c *cutter) toBarrier(ctx context.Context, state control.State, last uint64
 	return b, err == nil, err
 }
 
-// schemaBeforeBarrier is schemaFor, but returns streams.ErrFenced once a barrier has been raised
-// since the bundle was planned. Its read may wait for verdicts of --dedupe that lie beyond that
+// beforeBarrier runs a cutter's read of a bundle, but returns streams.ErrFenced once a barrier has been
+// raised since the bundle was planned. The read may wait for verdicts of --dedupe that lie beyond that
 // barrier, which in turn waits for the cutter.
-func (r *run) schemaBeforeBarrier(ctx context.Context, bundle commit.Bundle) (int, error) {
+func (r *run) beforeBarrier(ctx context.Context, bundle commit.Bundle, read func(context.Context) error) error {
 	reading, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
@@ -83,9 +83,9 @@ func (r *run) schemaBeforeBarrier(ctx context.Context, bundle commit.Bundle) (in
 		}
 		cancel(streams.ErrFenced)
 	})
-	schema, err := r.schemaFor(reading, bundle)
+	err := read(reading)
 	if err != nil && errors.Is(context.Cause(reading), streams.ErrFenced) {
 		err = streams.ErrFenced
 	}
-	return schema, err
+	return err
 }

@@ -41,7 +41,7 @@ func BenchmarkBundle(b *testing.B) {
 						b.Fatal(err)
 					}
 				}
-				for _, f := range s.closeDownTo(0) {
+				for _, f := range s.closeDownTo(0, 0) {
 					check(b, f.seal(as))
 					f.body.release()
 				}

@@ -13,6 +13,8 @@ const (
 	minChunkBits = 8
 	maxChunkBits = 16
 	maxChunk     = 1 << maxChunkBits
+	// Up to this size a chunk is as large as those before it together.
+	doubling = 1 << 10
 )
 
 type chunk struct {
@@ -53,10 +55,24 @@ type buffer struct {
 // addRow keeps the row within one chunk, and returns how much memory that took.
 func (b *buffer) addRow(row []byte) (grown int64) {
 	before := b.memory
-	c := b.room(len(row))
-	c.data = append(c.data, row...)
-	b.size += int64(len(row))
+	copy(b.extend(len(row)), row)
 	return b.memory - before
+}
+
+// extend adds n bytes within one chunk, for the caller to fill.
+func (b *buffer) extend(n int) []byte {
+	c := b.room(n)
+	c.data, b.size = c.data[:len(c.data)+n], b.size+int64(n)
+	return c.data[len(c.data)-n:]
+}
+
+// take moves the bytes of another buffer to the end of this one.
+func (b *buffer) take(from *buffer) {
+	for _, c := range from.chunks {
+		c.offset += b.size
+	}
+	b.chunks, b.size, b.memory = append(b.chunks, from.chunks...), b.size+from.size, b.memory+from.memory
+	*from = buffer{pool: from.pool}
 }
 
 func (b *buffer) Write(p []byte) (int, error) {
@@ -76,7 +92,7 @@ func (b *buffer) room(n int) *chunk {
 			return c
 		}
 	}
-	c := b.pool.get(max(n, int(min(b.size/4, maxChunk))))
+	c := b.pool.get(max(n, int(min(b.size, doubling)), int(min(b.size/4, maxChunk))))
 	c.offset = b.size
 	b.chunks = append(b.chunks, c)
 	b.memory += int64(cap(c.data))

@@ -32,6 +32,7 @@ const (
 type cutter struct {
 	spec    *spec.Spec
 	probe   probeFunc
+	growth  growFunc
 	replays *replay.Reader
 	gauge   *source.Gauge
 	// pressed says that the source's limits let what follows previous wait no longer.
@@ -40,6 +41,7 @@ type cutter struct {
 	previous commit.Bundle
 	cutAt    time.Time // of previous, and never in this clock's future
 	sizer    sizer
+	grown    bool      // growth has been asked about the next bundle
 	last     uint64    // the source's last sequence
 	grewAt   time.Time // when that was seen to change
 	// sampling is since when records have waited from which to infer columns.
@@ -49,7 +51,7 @@ type cutter struct {
 // cut appends bundles to the queue until the last one stands there.
 func (r *run) cut(ctx context.Context) error {
 	fence := r.p.Cuts().Fence(r.p.Cuts().Subject())
-	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, gauge: r.p.Source.Gauge(), grewAt: time.Now()}
+	c := &cutter{spec: &r.p.Spec, probe: r.p.Source.Probe, growth: r.growth, gauge: r.p.Source.Gauge(), grewAt: time.Now()}
 	c.replays = replay.NewReader(r.p, control.Files)
 	if err := r.checkRestored(ctx); err != nil {
 		return err
@@ -137,7 +139,11 @@ func (r *run) cutOn(ctx context.Context, c *cutter, fence *streams.Fence) error 
 func (r *run) appendCut(ctx context.Context, fence *streams.Fence, bundle *commit.Bundle) (err error) {
 	// Inferring before the cut makes the columns those of the first records,
 	// whichever bundle is written first.
-	if bundle.Schema, err = r.schemaBeforeBarrier(ctx, *bundle); err != nil {
+	err = r.beforeBarrier(ctx, *bundle, func(ctx context.Context) (err error) {
+		bundle.Schema, err = r.schemaFor(ctx, *bundle)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	if !bundle.Source.Empty() {
@@ -170,6 +176,7 @@ func (c *cutter) follow(previous commit.Bundle, now time.Time) {
 	if previous.Replay != 0 {
 		c.grewAt = now // its windows need cuts to close, like those of new records
 	}
+	c.grown = false
 	c.sizer = sizer{want: uint64(c.spec.BundleSize), through: previous.Source.Last}
 }
 
@@ -194,11 +201,11 @@ func (c *cutter) next(ctx context.Context, state control.State, last uint64, now
 	if c.sampling.IsZero() && last > c.previous.Source.Last && state.Columns == "" && format.HasColumns(c.spec.Format) {
 		c.sampling = now
 	}
-	end, full, err := c.sizer.full(ctx, c.probe, last)
+	b = c.previous.Next(state.InForce(), state.Barriers)
+	end, full, err := c.fill(ctx, b, last)
 	if err != nil {
 		return b, false, err
 	}
-	b = c.previous.Next(state.InForce(), state.Barriers)
 	switch {
 	case full:
 		// Never the last bundle: whether the end is known yet is a matter of timing.
@@ -216,6 +223,19 @@ func (c *cutter) next(ctx context.Context, state control.State, last uint64, now
 		b.Time, b.CaughtUp, b.Backlog = commit.MillisOf(now), end == last, last-end
 	}
 	return b, true, nil
+}
+
+// fill returns the sequence at which the empty bundle b is full, if that is no later than last.
+func (c *cutter) fill(ctx context.Context, b commit.Bundle, last uint64) (end uint64, full bool, err error) {
+	if b.Source.Last, full, err = c.sizer.full(ctx, c.probe, last); err != nil || !full || c.grown {
+		return b.Source.Last, full, err
+	}
+	factor, err := c.growth(ctx, b)
+	if err != nil {
+		return 0, false, err
+	}
+	c.grown, c.sizer.want = true, c.sizer.want*uint64(factor)
+	return c.sizer.full(ctx, c.probe, last)
 }
 
 // dueAt is when a continuous pipeline cuts whatever there is. Cuts are the

@@ -27,6 +27,7 @@ func cutterOver(s spec.Spec, sizes []int) *cutter {
 		}
 		return 0, 0, nil
 	}}
+	c.growth = func(context.Context, commit.Bundle) (int, error) { return 1, nil }
 	c.follow(commit.Bundle{Number: -1, Source: commit.After(0)}, epoch)
 	return c
 }
@@ -59,10 +60,15 @@ func TestCutsDependOnContentAlone(t *testing.T) {
 		sizes := rapid.SliceOfN(rapid.SampledFrom([]int{0, 0, 1, 200, 5000}), 0, 300).Draw(t, "sizes")
 		s := spec.Spec{Files: spec.Files{BundleSize: spec.Size(rapid.IntRange(1, 20_000).Draw(t, "bundle size"))}}
 		ended := control.State{Phase: control.Ended}
-		want := cutsDue(cutterOver(s, sizes), ended, len(sizes), epoch)
+		over := func() *cutter {
+			c := cutterOver(s, sizes)
+			c.growth = func(_ context.Context, full commit.Bundle) (int, error) { return 1 + int(full.Source.Last%3), nil }
+			return c
+		}
+		want := cutsDue(over(), ended, len(sizes), epoch)
 
 		var got []commit.Bundle
-		c := cutterOver(s, sizes)
+		c := over()
 		for last := 0; last <= len(sizes); last += rapid.IntRange(1, 40).Draw(t, "arrived") {
 			got = append(got, cutsDue(c, control.State{}, last, epoch)...)
 			if rapid.Bool().Draw(t, "restart") {

@@ -17,6 +17,10 @@ type file struct {
 	body       buffer         // the object's bytes
 	compressor io.WriteCloser // from rows to body
 
+	index   int   // in its bundle, from when it is closed
+	spilled int64 // bytes of its first rows, which wait in spills
+	place   int   // among the files that have such rows
+
 	group   *group           // nil for dead letters
 	slot    int              // in group.open
 	causes  map[string]int64 // of dead letters

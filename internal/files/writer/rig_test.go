@@ -45,20 +45,25 @@ type rig struct {
 	store   objstore.Store
 	faults  *faults.Injector
 	service *Service
+	direct  bool // the writer gets the store itself, which takes batches, and no faults
 }
 
 func newRig(t testing.TB, s spec.Spec) *rig {
 	s.To = t.TempDir()
-	return &rig{t, controltest.New(t, s), must(dir.Open(s.To, dir.Options{NoSync: true})), faults.New(), New(prometheus.NewRegistry())}
+	return &rig{t, controltest.New(t, s), must(dir.Open(s.To, dir.Options{NoSync: true})), faults.New(), New(prometheus.NewRegistry()), false}
 }
 
 // start runs a writer until stop. The channel gets what Run returns.
 func (r *rig) start() (result <-chan error, stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	errs, done := make(chan error, 1), make(chan struct{})
+	store := r.store
+	if !r.direct {
+		store = r.faults.Store(store)
+	}
 	go func() {
 		defer close(done)
-		errs <- r.service.Run(ctx, r.p, r.faults.Store(r.store))
+		errs <- r.service.Run(ctx, r.p, store)
 	}()
 	stop = func() { cancel(); <-done }
 	r.Cleanup(stop)
@@ -76,16 +81,16 @@ func (r *rig) publish(n int, lines ...string) {
 
 // results returns all that has been announced, by bundle and part.
 func (r *rig) results() (results []commit.FileResult) {
-	for seq := uint64(1); ; {
-		m := must(r.p.Results().Next(r.Context(), r.p.Results().Subject("*"), seq))
-		if m == nil {
-			slices.SortFunc(results, func(a, b commit.FileResult) int { return int(a.Bundle-b.Bundle)<<20 + a.Part - b.Part })
-			return results
+	if last := must(r.p.Results().Info(r.Context())).State.LastSeq; last > 0 {
+		for m, err := range r.p.Results().Messages(r.Context(), streams.Range{From: 1, To: last}) {
+			check(r, err)
+			var result commit.FileResult
+			check(r, json.Unmarshal(m.Data, &result))
+			results = append(results, result)
 		}
-		var result commit.FileResult
-		check(r, json.Unmarshal(m.Data, &result))
-		results, seq = append(results, result), m.Seq+1
 	}
+	slices.SortFunc(results, func(a, b commit.FileResult) int { return int(a.Bundle-b.Bundle)<<20 + a.Part - b.Part })
+	return results
 }
 
 // await returns the first whole attempt at each bundle, once those from 0 to one that ends them are there.

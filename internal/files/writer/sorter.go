@@ -45,15 +45,17 @@ type sorter struct {
 	pool       *chunkPool
 	firstShard int
 
-	tally  record.Tally
-	byKey  map[string]*group
-	groups []*group
-	open   []*file
-	dead   *file
-	deads  []*file // the closed ones
-	files  int     // ever opened
-	memory int64   // of the open files
-	busy   int     // open files with a compressor
+	tally   record.Tally
+	byKey   map[string]*group
+	groups  []*group
+	open    []*file // but for the spilled ones
+	spilled []*file // open or closed, in the order in which spills have their rows
+	dead    *file
+	deads   []*file // the closed ones
+	files   int     // ever opened
+	closed  int
+	memory  int64 // of the open and the spilled files
+	busy    int   // open files with a compressor
 
 	key, row []byte
 }
@@ -94,7 +96,10 @@ func (s *sorter) add(r *record.Record) error {
 	f.Records++
 	s.memory += f.rows.addRow(s.row)
 	switch {
-	case f.rows.size < busyFile:
+	case f.spilled+f.rows.size < busyFile:
+		return nil
+	case f.spilled > 0:
+		s.close(f) // it will have to fit in memory
 		return nil
 	case f.compressor != nil:
 	case s.busy < compressors && s.format.Streams():
@@ -153,6 +158,9 @@ func (s *sorter) addDeadLetter(d deadletter.Letter) error {
 	s.dead.causes[cause]++
 	s.dead.Records++
 	s.memory += s.dead.rows.addRow(append(line, '\n'))
+	if f := s.dead; f.spilled > 0 && f.spilled+f.rows.size >= busyFile {
+		s.close(f)
+	}
 	return nil
 }
 
@@ -163,29 +171,53 @@ func (s *sorter) newFile() *file {
 	return f
 }
 
-// closeDownTo closes files until the open ones hold no more than the given
-// memory, and returns them. The largest go first, so that a rare destination
+// closeDownTo closes files that hold at least so much until no more than the given
+// memory is in use, and returns them. The largest go first, so that a rare destination
 // is not split because of a busy one.
-func (s *sorter) closeDownTo(memory int64) []*file {
+func (s *sorter) closeDownTo(memory, least int64) []*file {
 	slices.SortStableFunc(s.open, func(a, b *file) int { return cmp.Compare(b.memory(), a.memory()) })
 	n := 0
-	for ; n < len(s.open) && s.memory > memory; n++ {
-		f := s.open[n]
-		s.memory -= f.memory()
-		if f.compressor != nil {
-			s.busy--
-		}
-		if g := f.group; g != nil {
-			g.open[f.slot], g.closed = nil, append(g.closed, f)
-		} else {
-			if s.deads = append(s.deads, f); f == s.dead {
-				s.dead = nil
-			}
-		}
+	for ; n < len(s.open) && s.memory > memory && s.open[n].memory() >= least; n++ {
+		s.memory -= s.open[n].memory()
+		s.close(s.open[n])
 	}
 	closed := s.open[:n:n]
 	s.open = s.open[n:]
 	return closed
+}
+
+// close gives a file its index, and the next record of its kind another file.
+func (s *sorter) close(f *file) {
+	if f.index, s.closed = s.closed, s.closed+1; f.compressor != nil {
+		s.busy--
+	}
+	if g := f.group; g != nil {
+		g.open[f.slot], g.closed = nil, append(g.closed, f)
+	} else if s.deads = append(s.deads, f); f == s.dead {
+		s.dead = nil
+	}
+}
+
+// spill returns all the files that have rows, which the caller is to take out of memory.
+// None may have a compressor.
+func (s *sorter) spill() []*file {
+	for _, f := range s.open {
+		f.place, s.spilled = len(s.spilled), append(s.spilled, f)
+	}
+	s.open, s.memory = nil, 0
+	return s.spilled
+}
+
+// closeSpilled closes the files that have rows in spills, and returns them in their order.
+func (s *sorter) closeSpilled() []*file {
+	files := s.spilled
+	for _, f := range files {
+		if s.memory -= f.memory(); f == s.dead || f.group != nil && f.group.open[f.slot] == f {
+			s.close(f)
+		}
+	}
+	s.spilled = nil
+	return files
 }
 
 // results describes the closed files, once they are stored.

@@ -287,7 +287,7 @@ func TestTrimmedRangeHaltsOnlyWithoutAWinner(t *testing.T) {
 			js := natstest.Start(t).JetStream()
 			source := must(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.*"}}))
 			s := spec.Spec{Source: spec.Source{Stream: "ORDERS", Subjects: []string{"orders.1"}}, Files: spec.Files{To: t.TempDir()}}
-			r := &rig{t, controltest.Create(t, js, s), must(dir.Open(s.To, dir.Options{NoSync: true})), faults.New(), New(nil)}
+			r := &rig{t, controltest.Create(t, js, s), must(dir.Open(s.To, dir.Options{NoSync: true})), faults.New(), New(nil), false}
 			for i := range 6 {
 				must(js.Publish(t.Context(), fmt.Sprint("orders.", i%2), fmt.Appendf(nil, `{"a":%d}`, i)))
 			}

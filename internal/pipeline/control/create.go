@@ -69,7 +69,7 @@ func (r *Registry) Create(ctx context.Context, d Draft) (*Pipeline, error) {
 	}
 	room.Of(r.js).Lay(ctx)
 	fresh := State{
-		ID: newID(), Spec: d.Spec, Revision: 1, Expands: true, Created: time.Now().UTC(),
+		ID: newID(), Spec: d.Spec, Revision: 1, Expands: true, Grows: d.Spec.SizedByDefault, Created: time.Now().UTC(),
 		Phase: Creating, Source: origin, Columns: d.Spec.Columns, Inputs: d.Inputs, Named: d.Named, Restored: d.Restored,
 	}
 	if fresh.Columns == "" {

@@ -88,6 +88,8 @@ type State struct {
 	Halt   *Halt  `json:"halt,omitempty"`
 	// Expands says that compressed bodies are expanded, as they are not by the first release, which drops this field.
 	Expands bool `json:"expands,omitempty"`
+	// Grows says that the pipeline was made with no --bundle-size. A build that drops this field only cuts smaller bundles.
+	Grows bool `json:"grows,omitempty"`
 	// Named says that the pipeline's name was given, and is not a run's default.
 	Named bool `json:"named,omitempty"`
 
@@ -108,6 +110,9 @@ type State struct {
 
 // Ended reports whether the source is complete: Last and Bundles are final.
 func (s State) Ended() bool { return s.Phase == Ended }
+
+// BundlesGrow reports whether a bundle with many destinations may exceed the bundle size.
+func (s State) BundlesGrow() bool { return s.Grows && s.Spec.BundleSize == spec.DefaultBundleSize }
 
 // Gone reports whether the pipeline is deleted, or being deleted.
 func (s State) Gone() bool { return s.Phase == Deleting || s.Phase == Deleted }

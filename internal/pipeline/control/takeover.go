@@ -150,6 +150,7 @@ func (s *State) catchUp(kept State) {
 		s.Spec.Require(r)
 	}
 	s.Barriers, s.Expands = max(s.Barriers, kept.Barriers), s.Expands || kept.Expands
+	s.Grows = s.Grows || kept.Grows
 	s.liftBarrier()
 }
 

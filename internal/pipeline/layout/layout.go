@@ -177,8 +177,8 @@ func (l Layout) StreamConfigs(s *spec.Spec) []jetstream.StreamConfig {
 			configs = append(configs, jetstream.StreamConfig{
 				Name: c.Name(), Subjects: subjects, Replicas: s.Replicas,
 				Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew,
-				// A round of the keyed stage appends to many groups' logs at once.
-				AllowAtomicPublish: slices.Contains([]string{l.Shuffle().Prefix, l.States().Prefix, l.Out().Prefix}, c.Prefix),
+				// A round of the keyed stage appends to many groups' logs at once, and a bundle may have many results.
+				AllowAtomicPublish: slices.Contains([]string{l.Shuffle().Prefix, l.States().Prefix, l.Out().Prefix, l.Results().Prefix}, c.Prefix),
 			})
 		}
 	}

@@ -21,6 +21,9 @@ const (
 	maxReplicas = 5
 )
 
+// DefaultBundleSize is the size of a bundle with few destinations.
+const DefaultBundleSize = 32 << 20
+
 // Normalize fills in the defaults and checks every setting. Its error is an *Error.
 func (s *Spec) Normalize() error {
 	for _, step := range []func() error{
@@ -106,7 +109,9 @@ func (s *Spec) normalizeFiles() error {
 		return fmt.Errorf("--window %s: use whole seconds, since files are named by their window's start", s.Window)
 	}
 	s.Prefix = cmp.Or(s.Prefix, "part")
-	s.BundleSize = cmp.Or(s.BundleSize, 32<<20)
+	if s.BundleSize == 0 {
+		s.BundleSize, s.SizedByDefault = DefaultBundleSize, true
+	}
 	if !s.Windowed() {
 		s.ShardTemplate = cmp.Or(s.ShardTemplate, "-SSSSS-of-NNNNN")
 		return nil

@@ -43,6 +43,9 @@ type Spec struct {
 	// Requires lists, in order, what a build must have to serve the pipeline.
 	Requires []Requirement `json:"requires,omitempty"`
 
+	// SizedByDefault says that Normalize has filled in the bundle size. It is not stored.
+	SizedByDefault bool `json:"-"`
+
 	adoption adoption
 }
 
@@ -76,7 +79,7 @@ type Files struct {
 	InferTypes          bool          `json:"infer-types,omitempty" change:"revisable" help:"infer numbers, booleans, dates and times from strings, such as the cells of a CSV input"`
 	Evolve              bool          `json:"evolve,omitempty" change:"revisable" help:"give each new top-level field a column, from the bundle that first holds it"`
 	KeepFormulas        bool          `json:"keep-formulas,omitempty" change:"revisable" help:"do not guard CSV cells that a spreadsheet would run as formulas"`
-	BundleSize          Size          `json:"bundle-size,omitempty" change:"tunable" help:"source bytes in a bundle (default 32MiB)"`
+	BundleSize          Size          `json:"bundle-size,omitempty" change:"tunable" help:"source bytes in a bundle (default 32MiB, and up to 256MiB where records go to many destinations)"`
 	MaxFiles            int           `json:"max-files,omitempty" change:"tunable" help:"most temp objects that a bundle may need before the pipeline halts (default 500000)"`
 	BundleInterval      time.Duration `json:"bundle-interval,omitempty" change:"tunable" needs:"window" help:"longest wait before a windowed bundle is cut (default: a quarter of the window, at most 10s)"`
 }
