@@ -13,7 +13,7 @@ import (
 )
 
 // LeaseTTL is the MaxAge of a stream of leases, which keeps one message a
-// subject. The server's clock alone ends a lease.
+// subject. No clock but the server's ends a lease.
 const LeaseTTL = 3 * time.Second
 
 const (
@@ -27,9 +27,9 @@ var ErrHeld = errors.New("the lease is held")
 
 // BindLeases is Bind for a stream of leases that is kept in memory. A server that
 // is alone forgets such a stream when it restarts, so a lease that finds it
-// missing calls remake.
-func BindLeases(js jetstream.JetStream, name string, remake func(context.Context) error) *Stream {
-	return &Stream{js, name, remake}
+// missing calls remake. Whoever waits for a lease releases it once the pulse says that its holder has gone.
+func BindLeases(js jetstream.JetStream, name string, pulse *Pulse, remake func(context.Context) error) *Stream {
+	return &Stream{js, name, remake, pulse}
 }
 
 // Lease is a claim to be the one who tries. It renews itself until it is
@@ -49,6 +49,7 @@ type Lease struct {
 // outlives ctx: call Release.
 func (s *Stream) TryAcquire(ctx context.Context, subject string, value []byte) (*Lease, error) {
 	l := &Lease{fence: s.Fence(subject), value: value, renew: make(chan struct{}, 1), ended: make(chan struct{})}
+	s.pulse.subject() // which has proved itself by the time that the lease has been read
 	if err := l.write(ctx); err != nil {
 		if ctx.Err() != nil && l.fence.appends > 0 {
 			l.free() // or it would stand, with no holder, until it expires
@@ -78,6 +79,7 @@ func (s *Stream) Acquire(ctx context.Context, subject string, value []byte) (*Le
 		for quiet := time.NewTimer(again); quiet != nil; {
 			select {
 			case m := <-writes:
+				s.mind(subject, m.Header, true)
 				if quiet.Reset(2 * renewEvery); m.Header.Get(releasedHeader) != "" {
 					again = 5 * time.Millisecond // the stream stores it about now, or once its disk has
 					quiet.Reset(again)
@@ -93,14 +95,23 @@ func (s *Stream) Acquire(ctx context.Context, subject string, value []byte) (*Le
 
 // Holders returns the value of each held lease whose subject matches the filter.
 func (s *Stream) Holders(ctx context.Context, filter string) (map[string][]byte, error) {
-	values := map[string][]byte{}
+	held, err := s.held(ctx, filter)
+	values := make(map[string][]byte, len(held))
+	for subject, m := range held {
+		values[subject] = m.Data
+	}
+	return values, err
+}
+
+func (s *Stream) held(ctx context.Context, filter string) (map[string]*Message, error) {
+	held := map[string]*Message{}
 	for seq := uint64(1); ; {
 		m, err := s.Next(ctx, filter, seq)
 		if err != nil || m == nil {
-			return values, err
+			return held, err
 		}
-		if values[m.Subject], seq = m.Data, m.Seq+1; m.Get(releasedHeader) != "" {
-			delete(values, m.Subject)
+		if held[m.Subject], seq = m, m.Seq+1; m.Get(releasedHeader) != "" {
+			delete(held, m.Subject)
 		}
 	}
 }
@@ -109,11 +120,15 @@ func (s *Stream) Holders(ctx context.Context, filter string) (map[string][]byte,
 // release, until stop is called. It is a hint: a write may be missed, may not
 // have been accepted, and an expiry is not announced.
 func (s *Stream) Watch(filter string, seen func(subject string, value []byte)) (stop func(), err error) {
+	return s.watch(filter, func(m *Message) { seen(m.Subject, m.Data) })
+}
+
+func (s *Stream) watch(filter string, seen func(*Message)) (stop func(), err error) {
 	sub, err := s.js.Conn().Subscribe(filter, func(m *nats.Msg) {
 		if m.Header.Get(releasedHeader) != "" {
 			m.Data = nil
 		}
-		seen(m.Subject, m.Data)
+		seen(&Message{Subject: m.Subject, Header: m.Header, Data: m.Data})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("watching %s: %w", filter, err)
@@ -165,9 +180,11 @@ func (l *Lease) free() {
 	ctx, cancel := context.WithTimeout(context.Background(), renewEvery)
 	defer cancel()
 	for err := ErrFenced; errors.Is(err, ErrFenced) && (l.fence.synced || l.sync(ctx) == nil); {
-		_, err = l.fence.Append(ctx, Message{Header: map[string][]string{releasedHeader: {"1"}}})
+		_, err = l.fence.Append(ctx, released())
 	}
 }
+
+func released() Message { return Message{Header: map[string][]string{releasedHeader: {"1"}}} }
 
 func (l *Lease) write(ctx context.Context) error {
 	err := l.append(ctx)
@@ -189,7 +206,11 @@ func (l *Lease) append(ctx context.Context) error {
 				return err
 			}
 		}
-		_, err := l.fence.Append(ctx, Message{Data: value})
+		m := Message{Data: value}
+		if holder := l.fence.stream.pulse.subject(); holder != "" {
+			m.Header = map[string][]string{holderHeader: {holder}}
+		}
+		_, err := l.fence.Append(ctx, m)
 		if _, lost := errors.AsType[*LostError](err); !lost && !errors.Is(err, ErrFenced) {
 			return err
 		}
@@ -201,6 +222,7 @@ func (l *Lease) sync(ctx context.Context) error {
 	last, err := l.fence.Sync(ctx)
 	if last != nil && last.Get(releasedHeader) == "" && !strings.HasPrefix(last.Get(appendHeader), l.fence.id) {
 		l.fence.synced = false
+		l.fence.stream.mind(last.Subject, last.Header, false)
 		return ErrHeld
 	}
 	return err

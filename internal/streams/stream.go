@@ -44,6 +44,8 @@ type Stream struct {
 	name string
 	// remake, if set, makes a stream of leases again.
 	remake func(context.Context) error
+	// pulse, if set, lets its leases end with their holders' connections.
+	pulse *Pulse
 }
 
 // Bind returns a handle on the named stream, and asks the server nothing.

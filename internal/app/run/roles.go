@@ -37,6 +37,7 @@ type Server struct {
 	supervisor *service.Supervisor
 	metrics    prometheus.Registerer
 	workers    *worker.Service // nil without that role
+	writers    *writer.Service // likewise
 }
 
 // Presence is the server's ID and health, which it has before it has a connection.
@@ -55,6 +56,9 @@ func (s *Server) Serve(ctx context.Context, registry *control.Registry) error {
 	if s.workers != nil {
 		answering.Go(func() { s.workers.Answer(ctx, registry, s.supervisor.Only) })
 	}
+	if s.writers != nil {
+		answering.Go(func() { s.writers.WatchPeers(ctx, registry) })
+	}
 	return s.supervisor.Run(ctx)
 }
 
@@ -63,10 +67,12 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 	s := &service.Supervisor{Only: services.Only}
 	s.Presence = service.NewPresence(control.Process{Version: Version(), Roles: services.Roles, Pipelines: services.Only, Handlers: h.handlerNames()})
 	var workers *worker.Service
+	var writers *writer.Service
 	for _, name := range services.Roles {
 		switch name {
 		case control.Writer:
-			role := h.filesRole(s.Presence, name, writer.New(metrics).Run)
+			writers = writer.New(metrics)
+			role := h.filesRole(s.Presence, name, writers.Run)
 			role.Serves = func(p *control.Pipeline) bool { return !p.Spec.External }
 			s.Roles = append(s.Roles, role)
 		case control.Finalizer:
@@ -87,7 +93,7 @@ func (h Host) NewServer(metrics prometheus.Registerer, services Services) *Serve
 	if slices.Contains(services.Roles, control.Writer) {
 		s.Roles = append(s.Roles, dedupeRole(control.Files, s.Presence.ID()))
 	}
-	return &Server{s, metrics, workers}
+	return &Server{s, metrics, workers, writers}
 }
 
 // dedupeRole stands by beside each stage that reads the source, so that either can go on alone.

@@ -63,6 +63,7 @@ type Service struct {
 	cores   *semaphore.Weighted // files being encoded, each with a compressor
 	buffer  int64               // the part of memory that a bundle takes to start
 	lanes   int                 // bundles that one pipeline has in hand
+	deaths  deaths
 }
 
 // New returns a Service that registers its metrics with reg, unless that is nil.
@@ -75,6 +76,7 @@ func New(reg prometheus.Registerer) *Service {
 		cores:   semaphore.NewWeighted(int64(cores)),
 		buffer:  bundleBuffer,
 		lanes:   bundles + 1, // one can be uploading, which takes little memory and no core
+		deaths:  deaths{next: make(chan struct{})},
 	}
 }
 
@@ -111,6 +113,8 @@ func (r *run) serve(ctx context.Context, g *errgroup.Group) error {
 	if err != nil {
 		return err
 	}
+	queue.Pulse = r.p.Registry().Pulse()
+	g.Go(func() error { r.rescue(ctx, queue); return nil })
 	// A bundle is taken only when a lane is free, which leaves the rest to other writers.
 	lanes := semaphore.NewWeighted(int64(r.lanes))
 	taking, stopTaking := context.WithCancelCause(ctx)

@@ -76,3 +76,11 @@ func (r *Registry) Processes(ctx context.Context) ([]Process, error) {
 	}
 	return processes, nil
 }
+
+// WatchDeaths calls died, until ctx ends, when a service with the role has gone without stopping.
+func (r *Registry) WatchDeaths(ctx context.Context, role string, died func()) error {
+	return r.Leases().WatchDeaths(ctx, ProcessSubject("*"), func(value []byte) bool {
+		var process struct{ Roles []string }
+		return json.Unmarshal(value, &process) == nil && slices.Contains(process.Roles, role)
+	}, died)
+}

@@ -29,6 +29,7 @@ const (
 type Registry struct {
 	js     jetstream.JetStream
 	stream *streams.Stream
+	pulse  *streams.Pulse
 	close  func()
 
 	mu      sync.Mutex
@@ -74,7 +75,8 @@ func NewRegistry(js jetstream.JetStream) (*Registry, error) {
 			_ = r.poll(ctx) // the loops meet the same outage, and report it
 		}
 	})
-	r.close = func() { stopHints(); cancel(); follower.Wait() }
+	r.pulse = streams.NewPulse(js.Conn(), layout.Pulses)
+	r.close = func() { stopHints(); cancel(); follower.Wait(); r.pulse.Close() }
 	return r, nil
 }
 
@@ -84,9 +86,12 @@ func (r *Registry) Close() { r.close() }
 // JetStream returns the connection that the registry uses.
 func (r *Registry) JetStream() jetstream.JetStream { return r.js }
 
+// Pulse returns what shows other processes that this one is alive.
+func (r *Registry) Pulse() *streams.Pulse { return r.pulse }
+
 // Leases returns the stream that holds every lease.
 func (r *Registry) Leases() *streams.Stream {
-	return streams.BindLeases(r.js, layout.Leases, func(ctx context.Context) error {
+	return streams.BindLeases(r.js, layout.Leases, r.pulse, func(ctx context.Context) error {
 		info, err := r.stream.Info(ctx)
 		if err != nil {
 			return err

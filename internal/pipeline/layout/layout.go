@@ -22,6 +22,9 @@ const (
 	Leases   = "MILLRACE_LEASES" // leases
 )
 
+// Pulses begins the subjects on which services listen to show that they are alive. No stream stores them.
+const Pulses = "millrace._.alive"
+
 // WritersQueue is the durable consumer of a pipeline's cuts.
 const WritersQueue = "writers"
 

@@ -48,7 +48,7 @@ func join(ctx context.Context, p *control.Pipeline, self assignment.Member) (*me
 }
 
 func (m *member) run(ctx context.Context, assigned func(assignment.Assignment)) error {
-	stop, err := m.p.Leases().Watch(wire.WorkerLease(m.p, "*"), m.hear)
+	stop, err := m.p.Leases().WatchPeers(ctx, wire.WorkerLease(m.p, "*"), m.hear)
 	if err != nil {
 		return err
 	}

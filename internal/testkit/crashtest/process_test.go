@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +24,7 @@ import (
 	"github.com/millrace/millrace/internal/ingest"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/dedupe"
+	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/shuffle"
 	"github.com/millrace/millrace/internal/state/worker"
@@ -50,7 +53,7 @@ type process struct {
 // newProcess connects a process that does nothing yet.
 func (w *world) newProcess(name string, answer faults.Answer) *process {
 	p := &process{Injector: faults.New(), world: w, name: name}
-	p.dialer = p.Dialer(nil)
+	p.dialer = p.Dialer(func(subject string) bool { return !strings.HasPrefix(subject, layout.Pulses) }) // a probe changes nothing
 	p.dialer.Answer = answer
 	js := w.nats.JetStream(p.dialer.Option(), nats.ReconnectBufSize(-1), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	p.conn, p.registry = js.Conn(), w.newRegistry(js)
@@ -158,6 +161,9 @@ func (p *process) serve(only ...string) *process {
 			role.Serves = func(on *control.Pipeline) bool { return on.Spec.Dedupe != "" }
 		}
 		supervisor.Roles = append(supervisor.Roles, role)
+	}
+	if slices.Contains(only, control.Writer) {
+		p.running.Go(func() { write.WatchPeers(p.ctx, p.registry) })
 	}
 	p.running.Go(func() {
 		if err := supervisor.Run(p.ctx); err != nil {
