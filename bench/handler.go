@@ -21,9 +21,9 @@ const (
 )
 
 func handlerJobs() []job {
-	few, many := events(3*million).withKeys(100), events(3*million).withKeys(1000)
+	few, many := events(million).withKeys(100), events(2*million).withKeys(1000)
 	return []job{{
-		"handler", "3M events to a Go handler whose state is a set of 700 items, beside one with a counter, over 100 keys and over 1,000",
+		"handler", "A Go handler whose state is a set of 700 items, beside one with a counter: 1M events over 100 keys, and 2M over 1,000",
 		[]side{
 			{"counter", fileToHandler(few, "counter"), often}, {"set", fileToHandler(few, "set"), often},
 			{"counter-1000-keys", fileToHandler(many, "counter"), often}, {"set-1000-keys", fileToHandler(many, "set"), often},

@@ -8,6 +8,7 @@ package event
 import (
 	"encoding/json"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/millrace/millrace/internal/record"
@@ -53,6 +54,7 @@ func (e Event) Type() string {
 // Each call reads the record again; for many fields Decode is faster.
 func (e Event) Field(path string) (text string, ok bool) {
 	s, err := e.scan(path)
+	defer s.release()
 	if err != nil {
 		return "", false
 	}
@@ -65,6 +67,7 @@ func (e Event) Field(path string) (text string, ok bool) {
 // read. A missing or null value is an error.
 func (e Event) Number(path string) (json.Number, error) {
 	s, err := e.scan(path)
+	defer s.release()
 	if err != nil {
 		return "", err
 	}
@@ -79,6 +82,7 @@ func (e Event) Number(path string) (json.Number, error) {
 // either mode, it unmarshals the data.
 func (e Event) Decode(v any) error {
 	s, err := e.scan("ce:data")
+	defer s.release()
 	if err != nil {
 		return err
 	}
@@ -95,11 +99,34 @@ func (e Event) Decode(v any) error {
 	return nil
 }
 
-func (e Event) scan(path string) (*record.Scanner, error) {
-	s, err := record.NewScanner(path)
-	if err != nil {
-		return nil, err
+// scanners keeps compiled paths, since to compile one costs several times as much as to read it.
+var scanners = sync.Pool{New: func() any { return &scanner{byPath: map[string]*record.Scanner{}} }}
+
+// mostPaths bounds a scanner's paths, which a handler may build from its events.
+const mostPaths = 64
+
+type scanner struct {
+	*record.Scanner
+	byPath  map[string]*record.Scanner
+	message record.Message
+	record  record.Record
+}
+
+func (s *scanner) release() { scanners.Put(s) }
+
+// scan returns a scanner to release, even with an error.
+func (e Event) scan(path string) (s *scanner, err error) {
+	s = scanners.Get().(*scanner)
+	if s.Scanner = s.byPath[path]; s.Scanner == nil {
+		if s.Scanner, err = record.NewScanner(path); err != nil {
+			return s, err
+		}
+		if len(s.byPath) == mostPaths {
+			clear(s.byPath)
+		}
+		s.byPath[path] = s.Scanner
 	}
-	message := record.Message{Seq: e.Sequence, Time: e.Stored, Subject: e.Subject, Header: e.Header}
-	return s, s.Scan(&record.Record{Msg: &message, Data: e.Data, Text: e.Text})
+	s.message = record.Message{Seq: e.Sequence, Time: e.Stored, Subject: e.Subject, Header: e.Header}
+	s.record = record.Record{Msg: &s.message, Data: e.Data, Text: e.Text}
+	return s, s.Scan(&s.record)
 }

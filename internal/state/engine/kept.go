@@ -1,10 +1,10 @@
 package engine
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -40,7 +40,8 @@ type cell struct {
 	key     string
 	value   handler.Decoded
 	journal []made
-	size    int // its part of pending
+	events  []byte // that the journal points into
+	size    int    // its part of pending
 }
 
 // made is a call that has succeeded.
@@ -108,7 +109,9 @@ func (k *kept) note(held *cell, c *handler.Call, m made) {
 	if len(held.journal) == 0 {
 		size += len(c.State)
 	}
-	m.event.Data = bytes.Clone(m.event.Data)
+	at := len(held.events)
+	held.events = append(held.events, m.event.Data...)
+	m.event.Data = slices.Clip(held.events[at:])
 	held.value, held.journal = c.Decoded, append(held.journal, m)
 	held.size, k.pending = held.size+size, k.pending+size
 }
@@ -218,7 +221,11 @@ func (g *Group) Encode() bool {
 		}
 		slot, _ := g.table.find([]byte(key))
 		g.table.put(slot, []byte(key), state, true)
-		held.journal, held.size = nil, 0
+		if 4*len(held.journal) < cap(held.journal) {
+			held.journal, held.events = nil, nil
+		}
+		clear(held.journal)
+		held.journal, held.events, held.size = held.journal[:0], held.events[:0], 0
 	}
 	if k.pending = 0; len(k.cells) == 0 {
 		k.cells = nil
