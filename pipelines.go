@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"reflect"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/objstore/s3"
 )
@@ -54,12 +56,19 @@ func Create(ctx context.Context, js jetstream.JetStream, specText string) error 
 // Get returns a key's committed state, and whether it has any. S is the handler's type, or one with
 // the aggregates' names as its JSON fields; an integer key is in decimal. The state is no older than
 // the call. A keyed worker of the pipeline must be running, or the error wraps nats.ErrNoResponders.
+//
+// If the program has defined a handler with the type S, and a worker of another build answers, an
+// older version of the state is migrated and a newer one is an error.
 func Get[S any](ctx context.Context, js jetstream.JetStream, pipeline, key string) (state S, ok bool, err error) {
 	answer, err := wire.LookUp(ctx, js.Conn(), pipeline, key)
 	if err != nil || string(answer.State) == "null" {
 		return state, false, err
 	}
-	if err := json.Unmarshal(answer.State, &state); err != nil {
+	data, err := handler.Readable(reflect.TypeFor[S](), answer.Version, answer.State)
+	if err == nil {
+		err = json.Unmarshal(data, &state)
+	}
+	if err != nil {
 		return *new(S), false, fmt.Errorf("reading the state of key %q: %w", key, err)
 	}
 	return state, true, nil

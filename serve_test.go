@@ -3,6 +3,7 @@ package millrace_test
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"strings"
@@ -71,5 +72,25 @@ func TestServeRunsInsideAProgramAndLeavesNothing(t *testing.T) {
 	}
 	if millrace.Serve(t.Context(), js, millrace.Config{}) == nil {
 		t.Error("Serve runs with no role")
+	}
+}
+
+func TestGetReadsOnlyItsOwnVersionOfAState(t *testing.T) {
+	type cart struct{ Cents int }
+	js := natstest.Start(t).JetStream()
+	keyed.Define("carts", keyed.Func(func(*keyed.Context, *cart, event.Event) error { return nil }),
+		keyed.Migrate(1, func(_ int, state json.RawMessage) (json.RawMessage, error) {
+			return bytes.Replace(state, []byte("Total"), []byte("Cents"), 1), nil
+		}))
+	// Workers of other builds.
+	replies := map[string]string{"older": `{"state":{"Total":5}}`, "same": `{"state":{"Cents":5},"version":1}`, "newer": `{"state":{"Mills":50},"version":2}`}
+	if _, err := js.Conn().Subscribe("millrace.carts.get", func(m *nats.Msg) { _ = m.Respond([]byte(replies[string(m.Data)])) }); err != nil {
+		t.Fatal(err)
+	}
+	for key := range replies {
+		c, ok, err := millrace.Get[cart](t.Context(), js, "carts", key)
+		if refused := err != nil && strings.Contains(err.Error(), "version 2"); refused != (key == "newer") || !refused && (!ok || c.Cents != 5) {
+			t.Errorf("the %s build's answer gives %+v, %t, %v", key, c, ok, err)
+		}
 	}
 }

@@ -42,6 +42,8 @@ func Define[S any](name string, h Handler[S], options ...Option) Definition {
 	}
 	if err := check(def, reflect.TypeOf(h), reflect.TypeFor[S]()); err != nil {
 		def.Invalid = fmt.Errorf("handler %q: %w", name, err)
+	} else if def.Invalid == nil {
+		handler.Register(reflect.TypeFor[S](), def)
 	}
 	return Definition(handler.NewRef(def))
 }

@@ -62,6 +62,9 @@ func serve(server, address string, hold time.Duration) error {
 		return err
 	}
 
+	// Before the first Get, which learns the state's version from it.
+	handler := keyed.Define("accounts", accounts{hold})
+
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.Handler())
 	mux.HandleFunc("GET /accounts/{customer}", func(w http.ResponseWriter, r *http.Request) {
@@ -90,7 +93,7 @@ func serve(server, address string, hold time.Duration) error {
 		return millrace.Serve(ctx, js, millrace.Config{
 			Roles:     []millrace.Role{millrace.KeyedWorker},
 			Pipelines: []string{"points"},
-			Handlers:  []keyed.Definition{keyed.Define("accounts", accounts{hold})},
+			Handlers:  []keyed.Definition{handler},
 			Metrics:   prometheus.DefaultRegisterer,
 		})
 	})
