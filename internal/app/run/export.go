@@ -133,11 +133,18 @@ func writeExport(ctx context.Context, hold *control.Hold, out io.Writer, done *E
 	if err != nil {
 		return err
 	}
-	var snapshot []byte
+	var batch []byte
+	summary := engine.NewSummary()
 	err = worker.EachGroup(ctx, p, func(g *engine.Group) error {
-		snapshot, done.Keys = g.Snapshot(snapshot[:0]), done.Keys+int64(g.Keys())
-		return w.Add(export.Keys, snapshot)
+		summary.Add(g)
+		if batch = g.AppendKeys(batch[:0]); len(batch) == 0 {
+			return nil
+		}
+		return w.Add(export.Keys, batch)
 	})
+	if done.Keys = summary.Keys; err == nil {
+		err = w.Add(export.Totals, summary.Append(nil))
+	}
 	if err != nil {
 		return err
 	}

@@ -37,8 +37,13 @@ type Restoration struct {
 // ReadExport checks all of an export, and keeps little of it: the keys are read again as they are needed.
 func ReadExport(ctx context.Context, file File) (*Restoration, error) {
 	r := &Restoration{file: file, state: worker.Inheritance{Summary: engine.NewSummary()}}
+	var totals []engine.Summary
 	sum, err := r.read(ctx, func(g *engine.Group) error { r.state.Summary.Add(g); return nil }, func(kind export.Kind, data []byte) error {
 		switch r.state.Size += uint64(len(data)); kind {
+		case export.Totals:
+			s, err := engine.ReadSummary(data)
+			totals = append(totals, s)
+			return err
 		case export.Shuffle:
 			return json.Unmarshal(data, &r.shuffle)
 		case export.Seen:
@@ -46,6 +51,13 @@ func ReadExport(ctx context.Context, file File) (*Restoration, error) {
 		}
 		return nil
 	})
+	if r.state.Batches = !r.ByGroup(); err == nil && r.state.Batches {
+		if len(totals) == 1 && totals[0].Keys == r.Keys() {
+			r.state.Summary = totals[0]
+		} else {
+			err = fmt.Errorf("the export %s: %w", file.URL, export.ErrDamaged)
+		}
+	}
 	if r.checksum = sum; err != nil && ctx.Err() == nil {
 		return nil, spec.Errorf("%w; nothing was made", err)
 	}
@@ -68,17 +80,25 @@ func (r *Restoration) read(ctx context.Context, take func(*engine.Group) error, 
 		}
 		return nil
 	}, func(kind export.Kind, data []byte) error {
-		if err := errors.Join(ctx.Err(), item(kind, data)); err != nil || kind != export.Keys {
+		var g *engine.Group
+		err := errors.Join(ctx.Err(), item(kind, data))
+		switch {
+		case err != nil || kind != export.Keys && kind != export.Group:
 			return err
+		case r.ByGroup() != (kind == export.Group):
+			return export.ErrDamaged
+		case kind == export.Keys:
+			g, err = r.state.Engine.ReadKeys(data)
+		default:
+			g, groups = r.state.Engine.NewGroup(groups), groups+1
+			err = g.Restore(data)
 		}
-		g := r.state.Engine.NewGroup(groups)
-		groups++
-		if err := g.Restore(data); err != nil {
+		if err != nil {
 			return err
 		}
 		return take(g)
 	})
-	if err == nil && groups != r.Spec.KeyGroups {
+	if err == nil && r.ByGroup() && groups != r.Spec.KeyGroups {
 		err = export.ErrDamaged
 	}
 	if err != nil {
@@ -196,6 +216,13 @@ func (r *Restoration) seed(ctx context.Context, p *control.Pipeline, first uint6
 		state.Resumed, had = watermark.Of(time.Now()), nil
 		clock.Stored = state.Resumed
 	}
+	if closed := r.closedByEnd(); closed > clock.Watermark {
+		// That may be ahead of the clock, and a quiet source must not keep it there.
+		clock = watermark.Generator{Watermark: closed, Stored: max(watermark.Of(time.Now()), closed+watermark.Span(p.Spec.Lateness))}
+		state.Summary.Clock, state.Resumed = clock, clock.Stored
+		warn(ctx, []string{fmt.Sprintf("the exported pipeline had ended, which emitted all its windows; the watermark starts at %s, so that none is emitted again",
+			closed.Time().Format(time.RFC3339))})
+	}
 	since, err := control.Since(had, &r.Spec, &p.Spec, first)
 	if err != nil {
 		return err
@@ -215,6 +242,13 @@ func (r *Restoration) seed(ctx context.Context, p *control.Pipeline, first uint6
 		}
 	}
 	return worker.Seed(ctx, p, state, p.ConfirmCreating)
+}
+
+// closedByEnd returns the watermark that keeps closed what an end has emitted, or watermark.None. As
+// ever, an event from the far future does not move it: it goes no further than one of the export's time could.
+func (r *Restoration) closedByEnd() watermark.Time {
+	const ahead = time.Minute
+	return min(r.state.Summary.Ended, watermark.Of(r.Time.Add(ahead+r.Spec.AggregateWindow+2*r.Spec.SessionGap)))
 }
 
 // checkRestore checks the export against the spec that a target has kept, and against the source.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/record"
@@ -28,6 +29,7 @@ type eventTime struct {
 	windows windowStore // nil unless the aggregates have windows
 	alarms  timers      // a handler's event-time timers, in microseconds
 	late    uint64
+	ended   watermark.Time // the watermark that would have closed the windows which the end has, or None
 }
 
 // Step returns the multiples at which the watermark matters to the groups, or 0 if it never moves.
@@ -133,6 +135,9 @@ func (g *Group) Advance(to watermark.Time) error {
 		}
 		var err error
 		if g.windows != nil {
+			if g.clock.Watermark == watermark.End {
+				g.ended = due
+			}
 			err = g.windows.closeNext(func(w window) error { return g.emitRow(w, false) })
 		} else {
 			err = g.fire(&g.alarms, due.Time())
@@ -167,7 +172,7 @@ func (g *Group) refuse(r *record.Record, key []byte, reason error) error {
 
 func (g *Group) appendEventTime(dst []byte, all bool) []byte {
 	dst = binary.AppendVarint(binary.AppendVarint(dst, int64(g.clock.Watermark)), int64(g.clock.Stored))
-	dst = g.alarms.encode(binary.AppendUvarint(dst, g.late), all)
+	dst = g.alarms.encode(binary.AppendUvarint(dst, g.late), all, g.endNote()...)
 	if g.windows != nil {
 		dst = g.windows.encode(dst, all)
 	}
@@ -176,7 +181,23 @@ func (g *Group) appendEventTime(dst []byte, all bool) []byte {
 
 func (g *Group) readEventTime(r *varint.Reader) {
 	g.clock.Watermark, g.clock.Stored, g.late = watermark.Time(r.Int()), watermark.Time(r.Int()), r.Uint()
-	if g.alarms.restore(r); g.windows != nil {
+	if note, ok := strings.CutPrefix(g.alarms.restore(r), tallyMark); ok {
+		ended := varint.NewReader([]byte(note))
+		g.ended = watermark.Time(ended.Int())
+	}
+	if g.windows != nil {
 		g.windows.restore(r)
 	}
+	if w, sliced := g.windows.(*slicedWindows); sliced && g.clock.Watermark == watermark.End {
+		g.ended = w.closed
+	}
+}
+
+// endNote stores ended for sessions, of which nothing else tells. Like the tally's note it is a
+// cancelled timer, which earlier builds pass over.
+func (g *Group) endNote() []timerID {
+	if g.ended == watermark.None || g.engine.time.Windows.Gap == 0 {
+		return nil
+	}
+	return []timerID{{key: string(binary.AppendVarint([]byte(tallyMark), int64(g.ended)))}}
 }

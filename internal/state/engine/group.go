@@ -67,7 +67,7 @@ type Outbox struct {
 
 // NewGroup returns an empty group.
 func (e *Engine) NewGroup(index int) *Group {
-	return &Group{engine: e, index: index, table: newTable(), eventTime: eventTime{clock: watermark.NewGenerator(), windows: e.newWindowStore()}}
+	return &Group{engine: e, index: index, table: newTable(), eventTime: eventTime{clock: watermark.NewGenerator(), ended: watermark.None, windows: e.newWindowStore()}}
 }
 
 // Apply consumes a record, after firing the timers that were due when the stream stored it.

@@ -15,17 +15,24 @@ type Summary struct {
 	Keys   int64
 	// Clock is the furthest that any has come. An end does not count: what goes on from here has not ended.
 	Clock watermark.Generator
+	// Ended is the watermark that would have closed the windows which an end has, or watermark.None.
+	Ended watermark.Time
+	// Subjects has the clock of each subject of a source that its publishers have partitioned.
+	Subjects []watermark.Generator
 }
 
 // NewSummary returns the Summary of no groups.
-func NewSummary() Summary { return Summary{Clock: watermark.NewGenerator()} }
+func NewSummary() Summary { return Summary{Clock: watermark.NewGenerator(), Ended: watermark.None} }
 
-// Add adds a group.
+// Add adds the next group.
 func (s *Summary) Add(g *Group) {
 	s.Counts.Add(g.counts)
 	s.Late, s.Keys, s.Clock.Stored = s.Late+g.late, s.Keys+int64(g.Keys()), max(s.Clock.Stored, g.clock.Stored)
 	if g.clock.Watermark < watermark.End {
 		s.Clock.Watermark = max(s.Clock.Watermark, g.clock.Watermark)
+	}
+	if s.Ended = max(s.Ended, g.ended); g.engine.time.PerGroup && g.engine.time.Watermark {
+		s.Subjects = append(s.Subjects, g.clock)
 	}
 }
 
@@ -49,19 +56,24 @@ type Regrouping struct {
 	Groups  []*Group // from first on
 	summary Summary
 	inPlace bool // each group comes of the one with its number
+	ownTime bool // each group has the keys that one had, and keeps the clock of its subject
 	convert func(state []byte) ([]byte, error)
 }
 
 // Regroup starts the groups from first to before end. The summary is of all the old engine's groups.
-func (e *Engine) Regroup(old *Engine, summary Summary, first, end int) *Regrouping {
-	r := &Regrouping{engine: e, first: first, summary: summary, inPlace: e.scheme == old.scheme && e.shuffled == old.shuffled}
+// Batches says that it will take those of [Engine.ReadKeys] in their place.
+func (e *Engine) Regroup(old *Engine, summary Summary, batches bool, first, end int) *Regrouping {
+	same := e.scheme == old.scheme && e.shuffled == old.shuffled
+	r := &Regrouping{engine: e, first: first, summary: summary, inPlace: same && !batches, ownTime: same && len(summary.Subjects) == e.scheme.Groups}
 	if r.convert = func(state []byte) ([]byte, error) { return state, nil }; e.aggregates != nil {
 		r.convert = e.aggregates.Converter(old.aggregates)
 	}
 	for index := first; index < end; index++ {
 		g := e.NewGroup(index)
 		if r.Groups = append(r.Groups, g); !r.inPlace {
-			g.startAt(summary.Clock)
+			if g.startAt(summary.Clock); r.ownTime && summary.Subjects[index].Watermark < watermark.End {
+				g.startAt(summary.Subjects[index])
+			}
 			g.takeShare(summary)
 		}
 	}
@@ -107,7 +119,7 @@ func (r *Regrouping) Take(old *Group) error {
 		err = r.takeWindows(old.windows)
 	}
 	if err != nil {
-		return fmt.Errorf("%w: moving the keys of group %d: %w", ErrDamaged, old.index, err)
+		return fmt.Errorf("%w: moving keys to their new groups: %w", ErrDamaged, err)
 	}
 	for _, t := range old.timers.queue {
 		if g := r.groupOf([]byte(t.key)); g != nil {
@@ -131,7 +143,11 @@ func (r *Regrouping) takeTime(old *Group) error {
 			w.closed = old.windows.(*slicedWindows).closed
 		}
 	}
-	for !r.inPlace && old.windows != nil && old.windows.next() <= r.summary.Clock.Watermark {
+	through := r.summary.Clock.Watermark
+	if r.ownTime {
+		through = min(old.clock.Watermark, through)
+	}
+	for !r.inPlace && old.windows != nil && old.windows.next() <= through {
 		err := old.windows.closeNext(func(w window) (err error) {
 			g := r.groupOf(w.key)
 			if g == nil {

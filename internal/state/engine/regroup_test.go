@@ -35,7 +35,7 @@ func (alarmClock) HandleTimer(c *keyed.Context, _ *int, name string) error {
 
 // regroupedRun applies the same events, and changes the number of groups as often as it is given.
 // A group hears of the watermark only with a record, so the groups that are mixed stand far apart.
-func regroupedRun(t *testing.T, s spec.Spec, sizes ...int) (results []string) {
+func regroupedRun(t *testing.T, s spec.Spec, exported bool, sizes ...int) (results []string) {
 	must := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -69,8 +69,20 @@ func regroupedRun(t *testing.T, s spec.Spec, sizes ...int) (results []string) {
 				drain(g)
 				summary.Add(g)
 			}
-			r := next.Regroup(cmp.Or(e, next), summary, 0, s.KeyGroups)
+			if exported {
+				summary, err = engine.ReadSummary(summary.Append(nil))
+				must(err)
+			}
+			r := next.Regroup(cmp.Or(e, next), summary, exported, 0, s.KeyGroups)
 			for _, g := range groups {
+				if exported {
+					batch := g.AppendKeys(nil)
+					if len(batch) == 0 {
+						continue
+					}
+					g, err = e.ReadKeys(batch)
+					must(err)
+				}
 				must(r.Take(g))
 			}
 			e, groups = next, nil
@@ -111,9 +123,35 @@ func TestRegroupingChangesNoResult(t *testing.T) {
 		"sessions": {Keyed: aggregates, KeyedOutput: spec.KeyedOutput{SessionGap: 3 * time.Second}},
 		"timers":   {Keyed: spec.Keyed{Handler: "h"}},
 	} {
-		want, got := regroupedRun(t, s, 8), regroupedRun(t, s, 8, 64, 64, 5, 40, 1)
-		if !slices.Equal(want, got) || len(want) < 500 {
-			t.Errorf("%s: regrouped, there are %d results that end with %s; want %d that end with %s", name, len(got), got[len(got)-1], len(want), want[len(want)-1])
+		want := regroupedRun(t, s, false, 8)
+		for _, exported := range []bool{false, true} {
+			got := regroupedRun(t, s, exported, 8, 64, 64, 5, 40, 1)
+			if !slices.Equal(want, got) || len(want) < 500 {
+				t.Errorf("%s: regrouped (exported: %t), there are %d results that end with %s; want %d that end with %s", name, exported, len(got), got[len(got)-1], len(want), want[len(want)-1])
+			}
 		}
 	}
+}
+
+func TestAnExportKeepsTheWatermarkOfEachSubject(t *testing.T) {
+	t.Parallel()
+	c := config("count", 2)
+	c.Time, c.EventTime = "t", engine.EventTime{Watermark: true, PerGroup: true, Windows: engine.Windows{Length: time.Hour, Slide: time.Hour}}
+	e, summary := newEngine(t, c), engine.NewSummary()
+	var groups []*engine.Group
+	for i, at := range []string{"1969-01-01T01:30:00Z", "1969-01-01T09:30:00Z"} {
+		groups = append(groups, e.NewGroup(i))
+		must(t, groups[i].Apply(recordOf(`{"k":%q,"t":%q}`, keyIn(c.Scheme, i, 0), at), i))
+		summary.Add(groups[i])
+	}
+	summary, err := engine.ReadSummary(summary.Append(nil))
+	must(t, err)
+	r := e.Regroup(e, summary, true, 0, 2)
+	for _, g := range slices.Backward(groups) {
+		batch, err := e.ReadKeys(g.AppendKeys(nil))
+		must(t, err)
+		must(t, r.Take(batch))
+	}
+	equal(t, list(t, r.Groups...), list(t, groups...))
+	equal(t, r.Groups[0].Watermark(), groups[0].Watermark())
 }

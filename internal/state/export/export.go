@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	version = 1
+	version = 2
 	// Start is how every export begins.
 	Start     = `{"format":"millrace-state",`
 	maxHeader = 8 << 20
@@ -36,9 +36,11 @@ type Kind byte
 // The kinds.
 const (
 	end     Kind = iota
-	Keys         // some keys with their states, windows and timers: a snapshot of package engine
+	Group        // in version 1 only: a snapshot of package engine, for each key group in turn
 	Shuffle      // the shuffle's counts and watermark, as JSON
 	Seen         // values that --dedupe has seen
+	Keys         // some keys with their states, windows and timers: a batch of package engine
+	Totals       // the engine's summary of all keys, after the last of them
 	kinds
 )
 
@@ -57,6 +59,9 @@ type Header struct {
 	// Since has the first sequence of each aggregate that was added later.
 	Since map[string]uint64 `json:"since,omitempty"`
 }
+
+// ByGroup reports whether the file has items of the kind Group, in place of Keys and Totals.
+func (h *Header) ByGroup() bool { return h.V == 1 }
 
 // ErrDamaged means that a file is not a whole export.
 var ErrDamaged = errors.New("it is damaged or cut short")

@@ -35,7 +35,7 @@ func TestAnyCutOrChangedByteIsRefused(t *testing.T) {
 	if read(append(bytes.Clone(whole), 0)) == nil {
 		t.Error("a file with more after its end is taken")
 	}
-	if err := read(bytes.Replace(whole, []byte(`"v":1`), []byte(`"v":2`), 1)); !versioned.IsNewer(err) {
+	if err := read(bytes.Replace(whole, []byte(`"v":2`), []byte(`"v":3`), 1)); !versioned.IsNewer(err) {
 		t.Errorf("a newer file gives %v", err)
 	}
 }

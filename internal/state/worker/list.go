@@ -60,7 +60,7 @@ func eachBatch(ctx context.Context, p *control.Pipeline, most uint64, take func(
 
 // EachGroup gives the committed state of each group in turn, and holds only a few in memory.
 func EachGroup(ctx context.Context, p *control.Pipeline, take func(*engine.Group) error) error {
-	return eachBatch(ctx, p, batchBytes, func(groups []*engine.Group) error {
+	return eachBatch(ctx, p, batchBytes/2, func(groups []*engine.Group) error {
 		for _, g := range groups {
 			if err := take(g); err != nil {
 				return err

@@ -21,6 +21,7 @@ type Inheritance struct {
 	// Engine reads the old groups, and Each gives all of them afresh, one at a time.
 	Engine  *engine.Engine
 	Each    func(ctx context.Context, take func(*engine.Group) error) error
+	Batches bool // of keys from an export stand for the groups
 	Summary engine.Summary
 	Size    uint64 // about their stored bytes
 	// Others are counts that none of them has.
@@ -44,7 +45,7 @@ func Seed(ctx context.Context, p *control.Pipeline, from Inheritance, confirm fu
 		at.source = from.Input
 	}
 	for indexes := range batches(p.Spec.KeyGroups, from.Size, seedBytes) {
-		r := e.Regroup(from.Engine, from.Summary, indexes[0], indexes[0]+len(indexes))
+		r := e.Regroup(from.Engine, from.Summary, from.Batches, indexes[0], indexes[0]+len(indexes))
 		if err := from.Each(ctx, r.Take); err != nil {
 			return err
 		}
