@@ -34,5 +34,7 @@ func (l *Log) CatchUp(ctx context.Context, apply func(Entry) error) (done bool, 
 	return false, nil
 }
 
-// EndsWithEntry reports whether the last message that l knows of is an entry's, and no claim.
-func (l *Log) EndsWithEntry() bool { return l.head.Kind == kindData || l.head.Kind == kindSnapshot }
+// EndsWithEntry reports whether the last message that l knows of completes an entry, and is no claim.
+func (l *Log) EndsWithEntry() bool {
+	return (l.head.Kind == kindData || l.head.Kind == kindSnapshot) && l.head.Part == l.head.Parts-1
+}

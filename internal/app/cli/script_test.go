@@ -12,6 +12,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/millrace/millrace/internal/app/cli"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 )
 
@@ -27,7 +28,8 @@ func TestMain(m *testing.M) {
 
 // TestScripts runs the commands as a user would. In a script, `nats` starts a
 // server and sets NATS_URL, `stream NAME SUBJECT` adds a stream to it, and
-// `pub SUBJECT BODY...` publishes and wants an ack. `eventually GLOB` waits for a file.
+// `pub SUBJECT BODY...` publishes and wants an ack. `eventually GLOB` waits for a file, and
+// `stored TEXT` wants the text in a stream of keyed state.
 func TestScripts(t *testing.T) {
 	type key struct{}
 	client := func(ts *testscript.TestScript) *jetstream.JetStream { return ts.Value(key{}).(*jetstream.JetStream) }
@@ -57,6 +59,21 @@ func TestScripts(t *testing.T) {
 			"stream": func(ts *testscript.TestScript, _ bool, args []string) {
 				_, err := (*client(ts)).CreateStream(t.Context(), jetstream.StreamConfig{Name: args[0], Subjects: args[1:]})
 				ts.Check(err)
+			},
+			"stored": func(ts *testscript.TestScript, absent bool, args []string) {
+				found, js := false, *client(ts)
+				for name := range js.StreamNames(t.Context(), jetstream.WithStreamListSubject("millrace.*.state.>")).Name() {
+					stream := streams.Bind(js, name)
+					for m := new(streams.Message); m != nil; {
+						found = found || strings.Contains(string(m.Data), args[0])
+						var err error
+						m, err = stream.Next(t.Context(), ">", m.Seq+1)
+						ts.Check(err)
+					}
+				}
+				if found == absent {
+					ts.Fatalf("%q is stored: %t", args[0], found)
+				}
 			},
 			"pub": func(ts *testscript.TestScript, refused bool, args []string) {
 				for _, body := range args[1:] {

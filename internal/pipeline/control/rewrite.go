@@ -57,7 +57,7 @@ func (p *Pipeline) At(s State) *Pipeline {
 	return p.registry.handle(s)
 }
 
-// Mended tells the workers that a command has committed in one of their groups.
+// Mended tells the workers that a command is about to commit, or has committed, in one of their groups.
 func (c *cell) Mended(ctx context.Context) error {
 	return c.change(ctx, func(s *State) error {
 		s.Mends++

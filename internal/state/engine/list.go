@@ -36,12 +36,16 @@ func (g *Group) Get(key string) (Entry, bool, error) {
 	if g.windows != nil {
 		return g.openWindows([]byte(key))
 	}
-	_, state := g.table.find([]byte(key))
+	return g.engine.Entry(key, g.table.get([]byte(key)))
+}
+
+// Entry is [Group.Get] for a state from [Committed.State]. Any goroutine may call it.
+func (e *Engine) Entry(key string, state []byte) (Entry, bool, error) {
 	if state == nil {
 		return Entry{}, false, nil
 	}
-	entry, err := g.engine.entry([]byte(key), state)
-	if h := g.engine.handler; h != nil && entry.Version < h.Version {
+	entry, err := e.entry([]byte(key), state)
+	if h := e.handler; h != nil && entry.Version < h.Version {
 		err = protect(func() (err error) {
 			entry.Version = h.Version
 			entry.State, err = h.Current(state)

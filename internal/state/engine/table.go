@@ -25,6 +25,8 @@ type table struct {
 	garbage int  // bytes of moved and deleted rows
 	pending int  // about the bytes of the changed rows
 	warmed  byte // keeps the compiler from dropping the loads of warm
+
+	shared *Committed // if there is one, slots and rows change only under its lock
 }
 
 type slot struct {
@@ -107,6 +109,15 @@ func (t *table) warm(keys [][]byte) {
 // put stores a state, which is never empty, in the slot that find gave for the key.
 // Nil deletes the key. With track, the key counts as changed.
 func (t *table) put(s *slot, key, state []byte, track bool) {
+	if c := t.shared; c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if s.row == 0 && state != nil {
+			c.remember(key, nil)
+		} else if s.row != 0 && t.row(s.row)[0]&rowChanged == 0 {
+			c.remember(key, t.row(s.row).state())
+		}
+	}
 	if s.row == 0 {
 		if state == nil {
 			return
@@ -214,6 +225,11 @@ func (t *table) changes() iter.Seq[row] {
 
 // settle forgets which keys changed, and gives memory back once most of it holds nothing.
 func (t *table) settle() {
+	if c := t.shared; c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.seal()
+	}
 	for _, id := range t.changed {
 		t.row(id)[0] &^= rowChanged
 	}
@@ -227,5 +243,6 @@ func (t *table) settle() {
 		s, _ := fresh.find(r.key())
 		fresh.put(s, r.key(), r.state(), false)
 	}
+	fresh.shared = t.shared
 	*t = fresh
 }

@@ -73,7 +73,7 @@ func (w *worker) advance(g *group, now time.Time) error {
 		w.waitingBytes -= g.waiting[0].size
 		g.waiting[0], g.waiting = unit{}, g.waiting[1:]
 	}
-	if g.held() || g.finished {
+	if g.held() || g.finished || g.behind {
 		return nil
 	}
 	if w.p.Spec.SkipShuffle && w.through > g.position.Seq {

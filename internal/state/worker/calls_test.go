@@ -122,3 +122,41 @@ func TestAStopEndsACallAndDoesNotBlameItsEvent(t *testing.T) {
 	r.wait()
 	r.checkCounts()
 }
+
+func TestAHungGroupsInputHoldsUpNoOtherAndIsNotLost(t *testing.T) {
+	s := echoSpec()
+	s.HandlerTimeout = time.Hour
+	bothWays(t, s, func(r *rig) {
+		release := make(chan struct{})
+		handler := echoBut(func(c *keyed.Context) error {
+			select {
+			case <-release:
+			case <-c.Context().Done():
+			}
+			return nil
+		})
+		r.start("a", worker.Config{Handlers: []keyed.Definition{handler}}, func(s *worker.Service) { s.HoldAtMost(1000) })
+		send := func() (others int64) {
+			r.want["bad"]++
+			// More than is read again at a time, and in entries of several messages.
+			r.publish(r.p.In().Group(r.groupOf("bad")), fmt.Sprintf(`{"k":"bad","n":%d,"pad":"%s"}`, r.want["bad"], strings.Repeat("x", 600<<10)))
+			r.send(20, 20)
+			for key, n := range r.want {
+				if r.groupOf(key) != r.groupOf("bad") {
+					others += int64(n)
+				}
+			}
+			return others
+		}
+		for range 5 {
+			send()
+			others := send()
+			r.await("the other groups to commit", func(p control.Progress) bool { return p.Records == others })
+		}
+		close(release)
+		send()
+		r.finish()
+		r.checkCounts()
+		r.checkOutputs()
+	})
+}

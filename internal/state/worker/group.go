@@ -21,6 +21,7 @@ type group struct {
 	subject   string // of its shuffle log
 	state     *engine.Group
 	changelog *changelog
+	shared    *shared // nil outside a worker, and in a batch
 
 	mark                           // in memory
 	stored                  mark   // in the last commit that was started
@@ -31,6 +32,7 @@ type group struct {
 
 	read    uint64 // the input's sequence up to which all is applied or waiting
 	waiting []unit
+	behind  bool // its input after read is being passed over
 
 	// Why the group cannot go on. At most one of these holds.
 	full      bool // it must commit first

@@ -63,19 +63,23 @@ func (r *rig) must(err error) {
 type process struct {
 	js      jetstream.JetStream
 	metrics *prometheus.Registry
+	worker  *worker.Service
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	errs    chan error
 }
 
-func (r *rig) start(name string, config worker.Config) *process {
+func (r *rig) start(name string, config worker.Config, adjust ...func(*worker.Service)) *process {
 	pr := &process{js: r.nats.JetStream(), metrics: prometheus.NewRegistry(), errs: make(chan error, 2)}
 	p, err := controltest.Registry(r, pr.js).Get(r.Context(), r.p.Spec.Name)
 	r.must(err)
 	ctx, cancel := context.WithCancel(context.Background())
-	pr.cancel = cancel
+	pr.cancel, pr.worker = cancel, worker.New(pr.metrics, name, config)
+	for _, f := range adjust {
+		f(pr.worker)
+	}
 	for _, run := range []func(context.Context, *control.Pipeline) error{
-		shuffle.New(pr.metrics, name).Run, worker.New(pr.metrics, name, config).Run,
+		shuffle.New(pr.metrics, name).Run, pr.worker.Run,
 	} {
 		pr.running.Go(func() {
 			if err := run(ctx, p); err != nil {

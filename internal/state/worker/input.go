@@ -51,7 +51,7 @@ func (w *worker) openInput(ctx context.Context) {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	reader, batches, stopped := w.read(ctx, groups), make(chan wire.Input), make(chan struct{})
+	reader, batches, stopped := w.read(ctx, groups, w.through+1, 0), make(chan wire.Input), make(chan struct{})
 	go func() {
 		defer close(stopped)
 		defer reader.Close()
@@ -70,14 +70,14 @@ type reader interface {
 	Close()
 }
 
-func (w *worker) read(ctx context.Context, groups []int) reader {
+func (w *worker) read(ctx context.Context, groups []int, from, to uint64) reader {
 	if w.p.Spec.SkipShuffle {
 		if groups[0] == strayGroup {
 			groups = nil
 		}
-		return w.p.Source.ReadPastGaps(ctx, w.through+1, 0, groups...)
+		return w.p.Source.ReadPastGaps(ctx, from, to, groups...)
 	}
-	shuffle, what := w.p.Shuffle(), streams.Range{From: w.through + 1}
+	shuffle, what := w.p.Shuffle(), streams.Range{From: from, To: to}
 	if len(groups) < w.p.Spec.KeyGroups {
 		for _, group := range groups {
 			what.Subjects = append(what.Subjects, shuffle.Group(group))
@@ -94,6 +94,21 @@ func (w *worker) take(in wire.Input) error {
 	} else if in.Err != nil {
 		return in.Err
 	}
+	if err := w.takeAll(&in); err != nil {
+		return err
+	}
+	w.through = in.Through
+	for _, g := range w.owned {
+		// A new reader cannot start in the middle of an entry.
+		if !g.behind && !w.input.entries.Unfinished(g.subject) {
+			g.read = max(g.read, w.through)
+		}
+	}
+	w.paceApplied(time.Now())
+	return nil
+}
+
+func (w *worker) takeAll(in *wire.Input) error {
 	take := func(i int) error { return w.takeEntry(&in.Messages[i]) }
 	if w.p.Spec.SkipShuffle {
 		take = func(i int) error { return w.takeMessage(&in.Messages[i], in.Digest(i)) }
@@ -103,20 +118,12 @@ func (w *worker) take(in wire.Input) error {
 			return err
 		}
 	}
-	w.through = in.Through
-	for _, g := range w.owned {
-		// A new reader cannot start in the middle of an entry.
-		if !w.input.entries.Unfinished(g.subject) {
-			g.read = max(g.read, w.through)
-		}
-	}
-	w.paceApplied(time.Now())
 	return nil
 }
 
 // wants returns the group if it is this worker's and has yet to see the sequence.
 func (w *worker) wants(group int, seq uint64) *group {
-	if g := w.groups[group]; g != nil && seq > g.read && !g.finished {
+	if g := w.groups[group]; g != nil && seq > g.read && !g.finished && !g.behind {
 		return g
 	}
 	return nil

@@ -83,7 +83,7 @@ func (d *desk) current() (*views, error) {
 		if err != nil {
 			return nil, err
 		}
-		d.views = &views{p: p, engine: e, groups: make([]sharedView, p.Spec.KeyGroups), reconnects: reconnects}
+		d.views = &views{p: p, shelf: &d.shelf, engine: e, groups: make([]sharedView, p.Spec.KeyGroups), reconnects: reconnects}
 	}
 	return d.views, nil
 }

@@ -21,10 +21,14 @@ func countSpec() spec.Spec { return spec.Spec{Keyed: spec.Keyed{Aggregate: "coun
 
 // answer starts a worker that answers requests, and owns no group.
 func (r *rig) answer(name string, config worker.Config) {
+	r.answerAs(name, worker.New(prometheus.NewRegistry(), name, config))
+}
+
+func (r *rig) answerAs(name string, s *worker.Service) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	registry := controltest.Registry(r, r.nats.JetStream())
-	running.Go(func() { worker.New(prometheus.NewRegistry(), name, config).Answer(ctx, registry, nil) })
+	running.Go(func() { s.Answer(ctx, registry, nil) })
 	r.Cleanup(func() { cancel(); running.Wait() })
 	natstest.Eventually(r, "an answer", func() bool {
 		_, err := wire.Ask(ctx, r.p.Conn(), wire.LookUpSubject("test")+"."+name, []byte("0"))
@@ -73,4 +77,30 @@ func TestExactlyOneWorkerAnswersAndAWrongKeyIsRefused(t *testing.T) {
 	if _, err := replies.NextMsg(200 * time.Millisecond); err == nil {
 		t.Error("there is a second reply")
 	}
+}
+
+func TestAnOwnerAnswersWithWhatIsCommittedAndNeverOnceItsGroupIsTaken(t *testing.T) {
+	s := countSpec()
+	s.KeyGroups = 1
+	r := newRig(t, s)
+	owner := r.startWith("a")
+	r.answerAs("a", owner.worker)
+	for range 3 {
+		r.send(30, 10)
+		r.wait()
+		r.wantAnswer("key0", fmt.Sprintf(`{"count":%d}`, r.want["key0"]))
+	}
+	// The owner is idle and is told nothing, so only the look-ups can find out.
+	mend, err := worker.NewMend(t.Context(), r.p, "key0", []byte(`{"count":100}`), nil)
+	r.must(errors.Join(err, mend.CommitAndDie(t.Context(), r.p, 0)))
+	var askers sync.WaitGroup
+	for range 8 {
+		askers.Go(func() {
+			if a, err := wire.LookUp(t.Context(), r.p.Conn(), "test", "key0"); err != nil || string(a.State) != `{"count":100}` {
+				t.Errorf("got %s and %v", a.State, err)
+			}
+		})
+	}
+	askers.Wait()
+	r.wantAnswer("key0", `{"count":100}`)
 }

@@ -70,6 +70,8 @@ func (w *worker) takeOver(ctx context.Context, groups []int) error {
 				signal(w.member.recheck)
 			} else if err != nil {
 				return fmt.Errorf("recovering key group %d: %w", index, err)
+			} else {
+				w.shelf.put(w.groups[index])
 			}
 			return nil
 		})
@@ -87,6 +89,7 @@ func (w *worker) lose(groups []*group) {
 }
 
 func (w *worker) drop(groups []*group) {
+	w.shelf.withdraw(groups)
 	for _, g := range groups {
 		for _, u := range g.waiting {
 			w.waitingBytes -= u.size

@@ -7,8 +7,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/state/engine"
+	"github.com/millrace/millrace/internal/state/wire"
 )
 
 // rewrite writes the state of a pipeline that has stopped at a barrier in the form of its next
@@ -38,7 +38,14 @@ func (s *Service) rewrite(ctx context.Context, p *control.Pipeline) error {
 	if err := Seed(ctx, next, from, p.Confirm); err != nil {
 		return err
 	}
-	return p.Rewritten(ctx, barrier.Rewrite)
+	if err := p.Rewritten(ctx, barrier.Rewrite); err != nil || !p.State().Paused() {
+		return err
+	}
+	// No loop follows to do this, and ctx ends with the change.
+	ctx, cancel := wire.Linger(ctx)
+	defer cancel()
+	tidyGenerations(ctx, p)
+	return nil
 }
 
 // closeGroups takes every group from its owner for good, and finishes its last relay.
@@ -75,27 +82,4 @@ func closeGroups(ctx context.Context, p *control.Pipeline) (from Inheritance, er
 		}
 	}
 	return from, nil
-}
-
-// dropOldGenerations frees the logs that a rewrite has left behind. Each keeps a claim as its last
-// message, which fences any owner that slept and tells a reader that the log may be out of date.
-func dropOldGenerations(ctx context.Context, p *control.Pipeline) {
-	if p.Generation == 0 {
-		return
-	}
-	states := p.States()
-	counts, err := states.Subjects(ctx, states.Subject("*"))
-	for subject := range counts {
-		generation, _, isGroup := layout.GroupOf(subject)
-		if err != nil || !isGroup || generation >= p.Generation || counts[subject] == 1 {
-			continue
-		}
-		log := states.Log(subject)
-		if _, err = log.Claim(ctx, "drop"); err == nil {
-			err = states.Purge(ctx, subject, log.Seq())
-		}
-	}
-	if err != nil && ctx.Err() == nil {
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot free the state from before a revision; the next start tries again")
-	}
 }

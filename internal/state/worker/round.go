@@ -118,6 +118,9 @@ func store(ctx context.Context, p *control.Pipeline, changes []*change) {
 			return err
 		}
 		c.report.Commit, c.entry.Data = l.log.Seq(), nil
+		if shared := c.group.shared; shared != nil {
+			shared.Landed(c.report.Commit)
+		}
 		if err := l.relayDeadLetters(ctx, &c.commit); err != nil {
 			return err
 		}

@@ -5,8 +5,7 @@
 //   - A commit holds a group's position, its changes and its outbox, or none of them.
 //   - A group's outbox is relayed before its next commit, so only the last
 //     commit in a log can have one that is still to be sent.
-//   - A group sees its records in order. One that cannot go on holds up no other
-//     until its waiting input fills a fixed buffer.
+//   - A group sees its records in order. One that cannot go on holds up no other.
 //   - The assignment says who should own a group; the claim on its log says who does.
 package worker
 
@@ -56,12 +55,15 @@ type Service struct {
 	name    string
 	metrics *metrics
 	owners  sync.Map // the latest assignment.Assignment, by the pipeline's ID
+	shelf   shelf
+
+	mostWaiting int
 }
 
 // New returns a service whose metrics are registered with reg. The name is the
 // process's, for status.
 func New(reg prometheus.Registerer, name string, config Config) *Service {
-	return &Service{config: config, name: name, metrics: newMetrics(reg)}
+	return &Service{config: config, name: name, metrics: newMetrics(reg), mostWaiting: maxWaitingBytes}
 }
 
 // Serves reports whether the pipeline has a keyed stage that this worker can run.
@@ -145,9 +147,9 @@ func (s *Service) run(ctx context.Context, p *control.Pipeline) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return m.run(ctx, func(a assignment.Assignment) { s.owners.Store(p.ID, a) }) })
 	tasks.Go(func() error { return m.keepPages(ctx) })
-	tasks.Go(func() error { dropOldGenerations(ctx, p); return nil })
+	tasks.Go(func() error { tidyGenerations(ctx, p); return nil })
 	tasks.Go(func() error { return awaitDone(ctx, p) })
-	tasks.Go(func() error { return newWorker(p, e, m, s.metrics.of(p.Spec.Name)).run(ctx) })
+	tasks.Go(func() error { return s.newWorker(p, e, m).run(ctx) })
 	return tasks.Wait()
 }
 

@@ -79,6 +79,9 @@ func (d *desk) answerFit(_ context.Context, state []byte) ([]byte, error) {
 // takes the group as a worker would, and its owner takes it back. It returns the key's entry, and
 // whether it has, or had, any state.
 func (m Mend) Commit(ctx context.Context, p *control.Pipeline) (entry engine.Entry, found bool, err error) {
+	if err := p.Mended(ctx); err != nil { // from now on the workers look for a set that has died
+		return entry, false, err
+	}
 	for {
 		state, err := p.Refresh(ctx)
 		if err == nil && state.Barrier != nil && state.Barrier.Rewrite != 0 {
@@ -93,8 +96,11 @@ func (m Mend) Commit(ctx context.Context, p *control.Pipeline) (entry engine.Ent
 		} else if err != nil {
 			return entry, false, err
 		}
-		if err := p.Mended(ctx); err != nil {
-			return entry, found, fmt.Errorf("the change is stored, but a group that is stuck will not hear of it until its worker restarts: %w", err)
+		_ = p.Mended(ctx) // without this the owner finds out a little later
+		if m.value == nil {
+			if err := dropOldGenerations(ctx, p); err != nil {
+				return entry, found, fmt.Errorf("the key is erased, but the state from before a revision may still hold it; give the command again: %w", err)
+			}
 		}
 		return entry, found, nil
 	}
@@ -157,7 +163,7 @@ func storeMend(ctx context.Context, p *control.Pipeline, g *group, follower *str
 	if err != nil {
 		return false, err
 	}
-	sent := c.entry.Data
+	sent, claim := c.entry.Data, g.changelog.log.Seq()
 	if store(ctx, p, []*change{c}); c.err == nil {
 		return true, nil
 	} else if errors.Is(c.err, streams.ErrFenced) {
@@ -165,7 +171,9 @@ func storeMend(ctx context.Context, p *control.Pipeline, g *group, follower *str
 			landed = landed || bytes.Equal(e.Data, sent)
 			return nil
 		})
-		if landed = landed || c.report.Commit != 0; landed || done {
+		if landed = landed || c.report.Commit != 0; landed && c.entry.Snapshot {
+			return true, p.States().Purge(ctx, p.States().Group(g.index), claim) // which the fence has kept it from
+		} else if landed || done {
 			return landed, nil
 		}
 	}

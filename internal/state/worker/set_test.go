@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/worker"
+	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/keyed"
 )
 
@@ -35,4 +36,22 @@ func TestSetMendsTheStateOnWhichAGroupIsStuck(t *testing.T) {
 	r.must(err)
 	r.wait()
 	r.wantAnswer("ann", `{"count":8}`)
+}
+
+func TestTheRowOfASetThatDiesIsEmitted(t *testing.T) {
+	s := countSpec()
+	s.Emit = "changes"
+	r := newRig(t, s)
+	r.startWith("a")
+	r.send(1, 1)
+	r.wait()
+	mend, err := worker.NewMend(t.Context(), r.p, "key0", []byte(`{"count":7}`), nil)
+	r.must(errors.Join(err, r.p.Mended(t.Context())))
+	r.send(1, 1) // so that the worker has looked, and found nothing
+	r.wait()
+	r.must(mend.CommitAndDie(t.Context(), r.p, r.groupOf("key0")))
+	natstest.Eventually(t, "the row", func() bool {
+		rows := r.messages(r.p.Out())
+		return len(rows) == 3 && string(rows[2].Data) == `{"key":"key0","count":7}`
+	})
 }

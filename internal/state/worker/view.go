@@ -3,9 +3,12 @@ package worker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/state/engine"
@@ -81,14 +84,17 @@ func (g *replayed) apply(p *control.Pipeline, entry streams.Entry) (err error) {
 	return nil
 }
 
-// views are those of the groups that have lately been looked up in. They are safe for concurrent use.
+// views answer look-ups: from a group itself if this process owns it, and else from a view, which is
+// kept while it is in use. They are safe for concurrent use.
 type views struct {
 	p          *control.Pipeline
+	shelf      *shelf
 	engine     *engine.Engine
 	scratch    sync.Mutex // of the engine, which only windows need
 	groups     []sharedView
 	reconnects uint64 // of the connection, when they were made
 	head       head
+	asking     atomic.Int32 // look-ups under way
 }
 
 type sharedView struct {
@@ -96,15 +102,29 @@ type sharedView struct {
 	view
 	through uint64 // the state stream's last sequence before it was last refreshed
 	used    time.Time
+
+	own        weak.Pointer[shared] // the last that was confirmed, whose memory is its loop's to free
+	ownThrough uint64               // as through
 }
 
 // get returns a key's state as of some moment after the call began.
 func (vs *views) get(ctx context.Context, key string, group int) (engine.Entry, bool, error) {
+	alone := vs.asking.Add(1) == 1
+	defer vs.asking.Add(-1)
+	v := &vs.groups[group]
+	if own := vs.shelf.get(vs.p, group); own != nil && !vs.engine.Windowed() {
+		if err := vs.confirm(ctx, v, own, alone); err == nil {
+			if state, ok := own.State([]byte(key)); ok {
+				return vs.engine.Entry(key, state)
+			}
+		} else if !errors.Is(err, streams.ErrFenced) {
+			return engine.Entry{}, false, err
+		}
+	}
 	last, err := vs.head.read(ctx, vs.p.States().Stream)
 	if err != nil {
 		return engine.Entry{}, false, err
 	}
-	v := &vs.groups[group]
 	v.Lock()
 	defer v.Unlock()
 	if v.used = time.Now(); v.log == nil || v.through < last {
@@ -118,6 +138,30 @@ func (vs *views) get(ctx context.Context, key string, group int) (engine.Entry, 
 		defer vs.scratch.Unlock()
 	}
 	return v.state.Get(key)
+}
+
+// confirm asks the leader whether a group is still this process's. A look-up that is alone asks about
+// its group. Others first share one question about the whole stream, which mostly has not moved.
+func (vs *views) confirm(ctx context.Context, v *sharedView, own *shared, alone bool) (err error) {
+	var last uint64
+	if !alone {
+		if last, err = vs.head.read(ctx, own.states); err != nil {
+			return err
+		}
+	}
+	v.Lock()
+	defer v.Unlock()
+	known := v.own.Value() == own
+	if known && !alone && v.ownThrough >= last {
+		return nil
+	}
+	if err := own.confirm(ctx, !known && vs.reconnects > 0); err != nil {
+		return err
+	} else if !known {
+		v.own, v.ownThrough = weak.Make(own), 0
+	}
+	v.view, v.ownThrough = view{}, max(v.ownThrough, last)
+	return nil
 }
 
 // forget frees the views that have not been used since a time.

@@ -16,8 +16,8 @@ import (
 	"github.com/millrace/millrace/internal/state/wire"
 )
 
-// maxWaitingBytes is how much input a worker holds for groups that are retrying
-// a record. Beyond it the worker's other groups wait too.
+// maxWaitingBytes is how much input a worker holds for groups that have yet to
+// apply it. Beyond it those that are stuck fall behind, and the reader waits for the others.
 const maxWaitingBytes = 64 << 20
 
 // A worker is one pipeline's loop. Only that loop, or the turn that it waits for, calls the engine; reading,
@@ -36,10 +36,13 @@ type worker struct {
 	groups     []*group // by number; nil where another worker's
 	owned      []*group // ascending
 	unreported bool
+	shelf      *shelf
+	taken      chan struct{} // a group may be another's
 
 	input        input
 	through      uint64 // the input's sequence up to which all has been read
 	waitingBytes int
+	mostWaiting  int
 	haltAt       time.Time // set by a violation
 
 	replays replays
@@ -60,9 +63,10 @@ type worker struct {
 	rounds       chan []*change
 }
 
-func newWorker(p *control.Pipeline, e *engine.Engine, m *member, meter meter) *worker {
+func (s *Service) newWorker(p *control.Pipeline, e *engine.Engine, m *member) *worker {
 	w := &worker{
-		p: p, engine: e, member: m, meter: meter, groups: make([]*group, p.Spec.KeyGroups),
+		p: p, engine: e, member: m, meter: s.metrics.of(p.Spec.Name), shelf: &s.shelf, mostWaiting: s.mostWaiting,
+		taken: make(chan struct{}, 1), groups: make([]*group, p.Spec.KeyGroups),
 		trigger: wire.TriggerOf(&p.Spec), forwardAt: time.Now().Add(forwardEvery),
 		highWaters: make(chan highWater, 1), rounds: make(chan []*change, 1), calls: calls{returned: make(chan struct{}, 1)},
 	}
@@ -81,6 +85,8 @@ func (w *worker) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer w.closeInput()
+	defer func() { w.shelf.withdraw(w.owned) }()
+	w.background.Go(func() { w.watchMends(ctx) })
 
 	err := w.loop(ctx, writeCtx)
 	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
@@ -106,7 +112,7 @@ func (w *worker) loop(ctx, writeCtx context.Context) error {
 			timer.Reset(time.Until(wake))
 		}
 		batches := w.input.batches
-		if full || w.waitingBytes >= maxWaitingBytes {
+		if full || w.waitingBytes >= w.mostWaiting {
 			batches = nil
 		}
 		select {
@@ -126,6 +132,8 @@ func (w *worker) loop(ctx, writeCtx context.Context) error {
 			if w.state = w.p.State(); w.state.Mends != mends {
 				_, err = w.stillOwnsAll(ctx) // a group that is stuck makes no commit by which to find out
 			}
+		case <-w.taken:
+			_, err = w.stillOwnsAll(ctx)
 		case <-w.calls.returned:
 		case <-timer.C:
 		case <-ctx.Done():
@@ -155,13 +163,18 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 	if err := w.advanceAll(ctx, now); err != nil {
 		return wake, false, err
 	}
+	w.shed()
+	reread, err := w.catchUp(ctx)
+	if err != nil {
+		return wake, false, err
+	}
 	wake = w.haltAt
 	for _, g := range w.owned {
 		if wake = earliest(wake, w.callDue(g)); g.failure != nil {
 			wake = earliest(wake, g.retryAt)
 		}
 	}
-	if _, more := w.nextReplays(); more || w.calls.more {
+	if _, more := w.nextReplays(); more || reread || w.calls.more {
 		wake = now
 	}
 	w.paceApplied(now)
