@@ -71,6 +71,7 @@ func main() {
 	flag.StringVar(&s.bento, "bento", "", "Bento's `binary` (default: absent)")
 	flag.StringVar(&s.flink, "flink", "", "Flink's home, or the conda `prefix` that holds it (default: absent)")
 	list := flag.Bool("list", false, "list the jobs and their sides")
+	pgo := flag.String("pgo", "", "only renew the compiler's profile in this `file`: cmd/millrace/default.pgo")
 	gather := flag.String("gather", "", "only gather and plan the FileResults in this `file`, as the job plan has its child do")
 	flag.Parse()
 
@@ -78,6 +79,8 @@ func main() {
 	switch {
 	case *list:
 		printJobs(os.Stdout, allJobs())
+	case *pgo != "":
+		err = s.renewProfile(*pgo)
 	case *gather != "":
 		err = gatherAndPlan(*gather)
 	default:
@@ -153,7 +156,7 @@ func (s *suite) build(ctx context.Context) (err error) {
 			continue
 		}
 		*binary = filepath.Join(s.work, filepath.Base(strings.TrimSuffix(pkg, "/v2")))
-		if output, err := exec.CommandContext(ctx, "go", "build", "-o", *binary, pkg).CombinedOutput(); err != nil {
+		if output, err := exec.CommandContext(ctx, "go", "build", "-trimpath", "-o", *binary, pkg).CombinedOutput(); err != nil {
 			return fmt.Errorf("building %s, which must be done inside the repository: %w\n%s", pkg, err, output)
 		}
 	}

@@ -81,52 +81,49 @@ func (p *parser) object(b []byte, i, depth int, n *node) int {
 	}
 	// This loop is where a pipeline spends its time. It expects compact JSON and
 	// plain strings, and calls out only for what is not.
-	for {
-		if at(b, i) != '"' {
-			if i = p.space(b, i); at(b, i) != '"' {
-				return ^i
-			}
-		}
-		start, escaped := i+1, false
-		if i = plainEnd(b, start); at(b, i) == '"' {
-			i++
-		} else if i, escaped = stringEnd(b, i); i < 0 {
-			return i
-		}
+	var guesses []guess
+	if n != nil {
+		guesses = n.guesses
+	}
+	for member := 0; ; member++ {
 		var child *node
-		if n != nil && n.table != nil {
-			name := b[start : i-1]
-			switch child = n.table[slot(b[start:], len(name))]; {
-			case escaped:
-				p.name = appendUnescaped(p.name[:0], name)
-				child = n.byName[string(p.name)]
-			case child == n:
-				child = n.byName[string(name)]
-			case child != nil && child.name != string(name):
-				child = nil
+		if member < len(guesses) && guesses[member].fits(b, i) {
+			child, i = guesses[member].child, i+guesses[member].size
+		} else {
+			start := i
+			if child, i = p.member(b, i, n); i < 0 {
+				return i
+			}
+			if member < len(guesses) && (b[start] == '"' || b[start] == ' ' && b[start+1] == '"') && b[i-2] == '"' { // so no line break
+				guesses[member].learn(b[start:i], child)
 			}
 		}
-		if at(b, i) != ':' {
-			if i = p.space(b, i); at(b, i) != ':' {
-				return ^i
-			}
+		c := at(b, i)
+		if c <= ' ' {
+			i = p.space(b, i)
+			c = at(b, i)
 		}
-		i = p.space(b, i+1)
 
-		switch {
-		case child != nil:
-			i = p.capture(b, i, depth-1, child)
-		case at(b, i) != '"':
-			i = p.value(b, i, depth-1, nil)
-		default:
+		start := i
+		if child != nil && child.pass == p.pass {
+			child.forget() // A repeated name replaces all of the earlier value.
+		}
+		if c == '"' {
 			if i = plainEnd(b, i+1); at(b, i) == '"' {
 				i++
 			} else {
 				i, _ = stringEnd(b, i)
 			}
+		} else if isDigit(c) {
+			i = numberEnd(b, i)
+		} else {
+			i = p.value(b, i, depth-1, child)
 		}
 		if i < 0 {
 			return i
+		}
+		if child != nil {
+			child.pass, child.start, child.end = p.pass, start, i
 		}
 
 		if at(b, i) != ',' {
@@ -138,6 +135,39 @@ func (p *parser) object(b []byte, i, depth int, n *node) int {
 		}
 		i++
 	}
+}
+
+// member reads a member's name and its colon, and returns the child of n that has the name, if any.
+func (p *parser) member(b []byte, i int, n *node) (child *node, end int) {
+	if at(b, i) != '"' {
+		if i = p.space(b, i); at(b, i) != '"' {
+			return nil, ^i
+		}
+	}
+	start, escaped := i+1, false
+	if i = plainEnd(b, start); at(b, i) == '"' {
+		i++
+	} else if i, escaped = stringEnd(b, i); i < 0 {
+		return nil, i
+	}
+	if n != nil && n.table != nil {
+		name := b[start : i-1]
+		switch child = n.table[slot(b[start:], len(name))]; {
+		case escaped:
+			p.name = appendUnescaped(p.name[:0], name)
+			child = n.byName[string(p.name)]
+		case child == n:
+			child = n.byName[string(name)]
+		case child != nil && child.name != string(name):
+			child = nil
+		}
+	}
+	if at(b, i) != ':' {
+		if i = p.space(b, i); at(b, i) != ':' {
+			return nil, ^i
+		}
+	}
+	return child, i + 1
 }
 
 func (p *parser) array(b []byte, i, depth int, n *node) int {
@@ -275,6 +305,13 @@ func numberEnd(b []byte, i int) int {
 }
 
 func digitsEnd(b []byte, i int) int {
+	const ones = 0x0101010101010101
+	if uint(i)+8 <= uint(len(b)) { // the length of a number is hard to predict, so this has no branch for each digit
+		w := binary.LittleEndian.Uint64(b[i:i+8]) ^ ones*'0'
+		if m := ((w + ones*(0x80-10)) | w) & (ones * 0x80); m != 0 {
+			return i + bits.TrailingZeros64(m)>>3
+		}
+	}
 	for uint(i) < uint(len(b)) && isDigit(b[i]) {
 		i++
 	}

@@ -23,6 +23,8 @@ type node struct {
 	// the child for each slot, or the node itself where several share one.
 	table  *[slots]*node
 	byName map[string]*node
+	// guesses are the first members of the object that was here last.
+	guesses []guess
 }
 
 const slots = 128
@@ -61,8 +63,9 @@ func (n *node) add(name string) *node {
 		c.index, n.indexed = index, append(n.indexed, c)
 	}
 	if n.table == nil {
-		n.table, n.byName = new([slots]*node), map[string]*node{}
+		n.table, n.byName, n.guesses = new([slots]*node), map[string]*node{}, make([]guess, maxGuesses)
 	}
+	clear(n.guesses)
 	n.children, n.byName[name] = append(n.children, c), c
 	if entry := &n.table[slot([]byte(name+`"`), len(name))]; *entry == nil {
 		*entry = c

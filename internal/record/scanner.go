@@ -161,6 +161,15 @@ func (s *Scanner) Path(i int) string { return s.fields[i].path }
 // Value returns the field at path i.
 func (s *Scanner) Value(i int) Value {
 	f := &s.fields[i]
+	if f.origin == fromBody {
+		if n := f.nodes[0]; n.pass == s.parser.pass && n.start < len(s.doc) {
+			return valueOf(s.doc[n.start:n.end:n.end])
+		}
+	}
+	return s.lookUp(f)
+}
+
+func (s *Scanner) lookUp(f *field) Value {
 	switch f.origin {
 	case fromBody:
 		v := s.first(f.nodes)

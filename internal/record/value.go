@@ -36,21 +36,12 @@ type Value struct {
 }
 
 // valueOf wraps one valid JSON value.
-func valueOf(raw []byte) Value {
-	kind := Number
-	switch raw[0] {
-	case '"':
-		kind = String
-	case '{':
-		kind = Object
-	case '[':
-		kind = Array
-	case 't', 'f':
-		kind = Bool
-	case 'n':
-		kind = Null
-	}
-	return Value{kind, raw}
+func valueOf(raw []byte) Value { return Value{kinds[raw[0]], raw} }
+
+// kinds gives the kind of a valid value by its first byte.
+var kinds = [256]Kind{
+	'"': String, '{': Object, '[': Array, 't': Bool, 'f': Bool, 'n': Null, '-': Number,
+	'0': Number, '1': Number, '2': Number, '3': Number, '4': Number, '5': Number, '6': Number, '7': Number, '8': Number, '9': Number,
 }
 
 // StringValue returns s as a value.

@@ -32,6 +32,9 @@ func New(units int64, scale uint8) Decimal { return Decimal{units: units, scale:
 
 // Parse reads a plain number, unless it has more than record.MaxNumberDigits.
 func Parse(text []byte) (_ Decimal, ok bool) {
+	if d, ok := parseShort(text); ok {
+		return d, true
+	}
 	n, ok := record.ParseNumeral(text, record.Plain)
 	if !ok || n.Digits() > record.MaxNumberDigits {
 		return Decimal{}, false
@@ -53,6 +56,25 @@ func Parse(text []byte) (_ Decimal, ok bool) {
 		units = -units
 	}
 	return New(units, uint8(len(n.Fraction))), true
+}
+
+// parseShort takes the usual number in one pass: a few digits, perhaps with a point between them.
+func parseShort(text []byte) (d Decimal, ok bool) {
+	point := -1
+	if len(text) == 0 || len(text) > MaxScale {
+		return d, false
+	}
+	for i, c := range text {
+		if c-'0' <= 9 {
+			d.units = d.units*10 + int64(c-'0')
+		} else if c == '.' && point < 0 && i > 0 && i < len(text)-1 {
+			point, d.scale = i, uint8(len(text)-1-i)
+		} else {
+			return d, false
+		}
+	}
+	d.valid = true
+	return d, true
 }
 
 // Field reads v, the value at the scanner's path i, as [record.Scanner.Number] does.

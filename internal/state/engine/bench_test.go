@@ -87,3 +87,36 @@ func BenchmarkRestoreMillionKeys(b *testing.B) {
 	b.ReportMetric(float64(memory.HeapAlloc)/(1<<20), "live-MiB")
 	runtime.KeepAlive(groups)
 }
+
+func BenchmarkDigest(b *testing.B) {
+	const pack = 100
+	e, groups, events := workload(b, config("count,sum(v)", 128), 100_000)
+	slices.SortStableFunc(events, func(x, y routed) int { return x.group - y.group })
+	var messages []record.Message
+	var owners []*engine.Group
+	for some := range slices.Chunk(events, pack) {
+		var p record.Pack
+		for _, r := range some {
+			p.Add(r.record.Data, 0)
+		}
+		if some[0].group == some[len(some)-1].group {
+			messages, owners = append(messages, record.Message{Header: p.Header(), Data: p.Bytes()}), append(owners, groups[some[0].group])
+		}
+	}
+	var digests []engine.Digest
+	b.Run("Make", func(b *testing.B) {
+		for b.Loop() {
+			digests = e.DigestAll(len(messages), func(i int) *record.Message { return &messages[i] })
+		}
+		b.ReportMetric(float64(b.Elapsed())/float64(b.N*pack*len(messages)), "ns/record")
+	})
+	b.Run("Apply", func(b *testing.B) {
+		for b.Loop() {
+			for i := range digests {
+				i = i * 7919 % len(digests)
+				must(b, owners[i].ApplyDigest(&digests[i]))
+			}
+		}
+		b.ReportMetric(float64(b.Elapsed())/float64(b.N*pack*len(messages)), "ns/record")
+	})
+}

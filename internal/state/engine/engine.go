@@ -181,7 +181,11 @@ func (e *Engine) update(state []byte, at watermark.Time, operands []byte) (kept 
 
 // fold is update for a key of a table.
 func (e *Engine) fold(t *table, key []byte, at watermark.Time, operands []byte) error {
-	slot, old := t.find(key)
+	return e.foldHashed(t, t.hash(key), key, at, operands)
+}
+
+func (e *Engine) foldHashed(t *table, hash uint32, key []byte, at watermark.Time, operands []byte) error {
+	slot, old := t.findHashed(hash, key)
 	kept, rest, err := e.update(old, at, operands)
 	switch {
 	case err != nil:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/record/keying"
@@ -60,11 +61,7 @@ func (g *Group) ApplyProjected(projection []byte) error {
 	if belongs := keying.Group(key, g.engine.scheme); belongs != g.index {
 		return fmt.Errorf("%w: key %q belongs to group %d but was shuffled to group %d", ErrDamaged, key, belongs, g.index)
 	}
-	return g.applyAligned(key, at, r.Rest())
-}
-
-func (g *Group) applyAligned(key []byte, at watermark.Time, operands []byte) error {
-	switch err := g.update(key, at, operands); {
+	switch err := g.update(key, at, r.Rest()); {
 	case err == nil:
 	case errors.Is(err, ErrLate):
 		// The shuffle leaves those out, unless a gap took the events that moved its predecessor's watermark.
@@ -175,22 +172,21 @@ func (g *Group) Takes(d *Digest, arrived int) bool {
 
 // ApplyDigest consumes a message that the group [Group.Takes]. Its only error is [ErrDamaged].
 func (g *Group) ApplyDigest(d *Digest) error {
-	for rest := d.items; len(rest) > 0; {
-		var room [warmAtOnce][]byte
-		keys := room[:min(len(rest), warmAtOnce)]
-		for i := range keys {
-			r := varint.NewReader(d.data[rest[i].start:rest[i].end])
-			keys[i] = r.Bytes()
+	var keys, operands [warmAtOnce][]byte
+	for some := range slices.Chunk(d.items, warmAtOnce) {
+		for i, item := range some {
+			r := varint.NewReader(d.data[item.start:item.end])
+			keys[i], operands[i] = r.Bytes(), r.Rest()
 		}
-		g.table.warm(keys)
-		for i := range keys {
-			r := varint.NewReader(d.data[rest[i].start:rest[i].end])
-			if err := g.applyAligned(r.Bytes(), 0, r.Rest()); err != nil {
-				return err
+		hashes := g.table.warm(keys[:len(some)])
+		for i := range some {
+			if err := g.engine.foldHashed(&g.table, hashes[i], keys[i], 0, operands[i]); err != nil {
+				return fmt.Errorf("update key %q of group %d: %w", keys[i], g.index, err)
 			}
 		}
-		rest = rest[len(keys):]
 	}
+	n := uint64(len(d.items))
+	g.tally.Seen, g.counts.Records, g.counts.Applied = g.tally.Seen+n, g.counts.Records+n, g.counts.Applied+n
 	if g.dirty = true; d.Tally != (record.Tally{}) {
 		g.counts.Tally.Add(d.Tally)
 	}

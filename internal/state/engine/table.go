@@ -70,8 +70,12 @@ func (t *table) row(id rowID) row { return t.rows[int(id-1)*rowAlign:] }
 
 // find returns the key's slot, or the free one that it would take, and its state or nil.
 // Both are valid until the table next changes.
-func (t *table) find(key []byte) (*slot, []byte) {
-	hash, mask := uint32(maphash.Bytes(t.seed, key)), uint32(len(t.slots)-1)
+func (t *table) find(key []byte) (*slot, []byte) { return t.findHashed(t.hash(key), key) }
+
+func (t *table) hash(key []byte) uint32 { return uint32(maphash.Bytes(t.seed, key)) }
+
+func (t *table) findHashed(hash uint32, key []byte) (*slot, []byte) {
+	mask := uint32(len(t.slots) - 1)
 	for i := hash & mask; ; i = (i + 1) & mask {
 		s := &t.slots[i]
 		if s.row == 0 {
@@ -91,19 +95,22 @@ const warmAtOnce = 32
 
 // warm draws the slots and rows of some keys into the cache. A worker's tables are mostly not there,
 // and these loads wait together, where those of find would each wait alone.
-func (t *table) warm(keys [][]byte) {
-	var at [warmAtOnce]uint32
+func (t *table) warm(keys [][]byte) (hashes [warmAtOnce]uint32) {
 	for i, key := range keys {
-		at[i] = uint32(maphash.Bytes(t.seed, key)) & uint32(len(t.slots)-1)
+		hashes[i] = t.hash(key)
 	}
+	var ids [warmAtOnce]rowID
 	for i := range keys {
-		at[i] = uint32(t.slots[at[i]].row)
+		ids[i] = t.slots[hashes[i]&uint32(len(t.slots)-1)].row
 	}
-	for _, id := range at[:len(keys)] {
+	var sum byte
+	for _, id := range ids[:len(keys)] {
 		if id != 0 {
-			t.warmed += t.row(rowID(id))[rowHeader]
+			sum += t.row(id)[rowHeader]
 		}
 	}
+	t.warmed = sum
+	return hashes
 }
 
 // put stores a state, which is never empty, in the slot that find gave for the key.
@@ -126,6 +133,10 @@ func (t *table) put(s *slot, key, state []byte, track bool) {
 		t.indexed++
 	}
 	r := t.row(s.row)
+	if r[0] == rowChanged && len(state) == r.stateLen() { // as with most records of a busy key
+		copy(r[rowHeader+len(key):], state)
+		return
+	}
 	if r[0]&rowDeleted == 0 {
 		t.keys, t.size, t.garbage = t.keys-1, t.size-len(key)-r.stateLen(), t.garbage+r.span()
 	}
