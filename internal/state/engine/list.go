@@ -55,6 +55,12 @@ func (e *Engine) Entry(key string, state []byte) (Entry, bool, error) {
 	return entry, err == nil, err
 }
 
+// Migrates reports whether [Engine.Entry] would call the handler's migration for a state.
+func (e *Engine) Migrates(state []byte) bool {
+	version, _ := handler.Unstamp(state)
+	return e.handler != nil && state != nil && version < e.handler.Version
+}
+
 // List yields the entries of one pipeline's groups, sorted by key. The groups must not change
 // meanwhile.
 func List(groups []*Group) iter.Seq2[Entry, error] {

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// Of each subject, requestsAtOnce are worked on, and beyond requestsWaiting they are refused.
+	// Of each subject, requestsAtOnce may have a goroutine each, and beyond requestsWaiting they are refused.
 	requestsAtOnce, requestsWaiting = 128, 4096
 	answerTimeout                   = 5 * time.Second
 	// viewKept is how long a group's view outlives its last look-up, at least.
@@ -66,37 +66,47 @@ type desk struct {
 
 	mu      sync.Mutex
 	views   *views
-	closed  bool
 	working sync.WaitGroup
 }
 
 // A replier gives the body of a request's reply.
 type replier func(ctx context.Context, body []byte) ([]byte, error)
 
+// A queue takes the requests on one of a desk's subjects, in one goroutine.
+type queue struct {
+	*desk
+	reply   replier
+	lookUps bool // the requests are
+	waiting chan *nats.Msg
+	places  chan struct{}
+
+	confirmed    []confirmation // by group
+	confirmedFor *views
+}
+
 func (d *desk) run(ctx context.Context) {
 	defer d.owners.Delete(d.p.ID)
-	defer func() {
-		d.mu.Lock()
-		d.closed = true
-		d.mu.Unlock()
-		d.working.Wait()
-	}()
+	defer d.working.Wait()
 	subject := wire.LookUpSubject(d.p.Spec.Name)
-	for subject, reply := range map[string]replier{subject: d.route, subject + "." + d.name: d.lookUp, fitSubject(d.p): d.answerFit} {
-		places := make(chan struct{}, requestsAtOnce)
+	for subject, q := range map[string]*queue{
+		subject: {reply: d.route, lookUps: true}, subject + "." + d.name: {reply: d.fromView, lookUps: true}, fitSubject(d.p): {reply: d.answerFit},
+	} {
+		q.desk, q.waiting, q.places = d, make(chan *nats.Msg, requestsWaiting), make(chan struct{}, requestsAtOnce)
 		// NATS gives each request to one member of a queue, and that one alone replies.
-		sub, err := d.p.Conn().QueueSubscribe(subject, "workers", func(m *nats.Msg) { d.take(ctx, m, places, reply) })
+		sub, err := d.p.Conn().QueueSubscribe(subject, "workers", q.admit)
 		if err != nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", subject).Msg("this worker will answer no look-up")
 			return
 		}
-		defer sub.Unsubscribe() //nolint:errcheck // it fails only on a closed connection
+		d.working.Go(func() { q.run(ctx, sub) })
 	}
 	for {
 		select {
 		case now := <-time.After(viewKept):
 			if vs, err := d.current(); err == nil {
-				vs.forget(now.Add(-viewKept))
+				for i := range vs.groups {
+					vs.groups[i].forget(now.Add(-viewKept))
+				}
 			}
 		case <-ctx.Done():
 			return
@@ -104,25 +114,47 @@ func (d *desk) run(ctx context.Context) {
 	}
 }
 
-func (d *desk) take(ctx context.Context, m *nats.Msg, places chan struct{}, reply replier) {
-	if waiting, _, _ := m.Sub.Pending(); waiting > requestsWaiting {
-		d.respond(m, nil, errors.New("the worker has too many requests; try again"))
-		return
+func (q *queue) admit(m *nats.Msg) {
+	select {
+	case q.waiting <- m:
+	default:
+		q.respond(m, nil, errors.New("the worker has too many requests; try again"))
 	}
-	places <- struct{}{}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.closed {
-		<-places
-		d.respond(m, nil, errors.New("the worker is stopping; try again"))
-		return
+}
+
+// run takes all the requests that wait at once, until ctx ends.
+func (q *queue) run(ctx context.Context, sub *nats.Subscription) {
+	for {
+		select {
+		case m := <-q.waiting:
+			if !q.lookUps {
+				q.start(ctx, m, q.reply)
+				continue
+			}
+			requests := []*nats.Msg{m}
+			for range len(q.waiting) {
+				requests = append(requests, <-q.waiting)
+			}
+			q.answerOwn(ctx, requests)
+		case <-ctx.Done():
+			_ = sub.Unsubscribe() // it fails only on a closed connection
+			for len(q.waiting) > 0 {
+				q.respond(<-q.waiting, nil, errors.New("the worker is stopping; try again"))
+			}
+			return
+		}
 	}
-	d.working.Go(func() {
-		defer func() { <-places }()
+}
+
+// start has a request answered by a goroutine of its own.
+func (q *queue) start(ctx context.Context, m *nats.Msg, reply replier) {
+	q.places <- struct{}{}
+	q.working.Go(func() {
+		defer func() { <-q.places }()
 		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
 		body, err := reply(ctx, m.Data)
-		d.respond(m, body, err)
+		q.respond(m, body, err)
 	})
 }
 

@@ -4,8 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 	"unicode/utf8"
+	"weak"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -13,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/state/assignment"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/partition"
 )
 
@@ -30,8 +35,115 @@ func parseKey(text string, scheme partition.Scheme) (key string, group int, err 
 	return key, group, nil
 }
 
-// route passes a look-up to the owner of the key's group, so that each group has a view on one worker
-// only. That is all that the assignment decides here: any worker's answer is right.
+// A lookUp is a request for a key of a group that this process owns.
+type lookUp struct {
+	*nats.Msg
+	key   string
+	group int
+	own   *shared
+}
+
+// answerOwn answers the look-ups for groups that this process owns, all after one question to the
+// leader, and gives the others to the queue's replier.
+func (q *queue) answerOwn(ctx context.Context, requests []*nats.Msg) {
+	vs, err := q.current()
+	var asked []lookUp
+	for _, m := range requests {
+		if err == nil && !vs.engine.Windowed() {
+			if key, group, err := parseKey(string(m.Data), vs.p.Spec.Scheme()); err == nil {
+				if own := q.shelf.get(vs.p, group); own != nil {
+					asked = append(asked, lookUp{m, key, group, own})
+					continue
+				}
+			}
+		}
+		q.start(ctx, m, q.reply)
+	}
+	if len(asked) == 0 {
+		return
+	}
+	err = q.confirm(ctx, vs, asked)
+	for _, l := range asked {
+		state, ok := l.own.State([]byte(l.key))
+		switch {
+		case err != nil:
+			q.respond(l.Msg, nil, err)
+		case !ok || q.confirmed[l.group].own.Value() != l.own:
+			q.start(ctx, l.Msg, q.fromView)
+		case vs.engine.Migrates(state): // a user's code may take any time
+			q.start(ctx, l.Msg, func(context.Context, []byte) ([]byte, error) { return vs.render(l.key, state) })
+		default:
+			body, err := vs.render(l.key, state)
+			q.respond(l.Msg, body, err)
+		}
+	}
+}
+
+// A confirmation says that a group was this process's when the state stream had come to a sequence.
+type confirmation struct {
+	own     weak.Pointer[shared] // its memory is its loop's to free
+	through uint64
+}
+
+// confirm brings the confirmations of the requests' groups up to now, and clears those of groups that
+// are lost. About one group it asks directly. Otherwise it first asks whether the stream has moved at all.
+func (q *queue) confirm(ctx context.Context, vs *views, asked []lookUp) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	if q.confirmedFor != vs {
+		q.confirmedFor, q.confirmed = vs, make([]confirmation, len(vs.groups))
+	}
+	var last uint64
+	doubted := asked[:1]
+	if slices.ContainsFunc(asked, func(l lookUp) bool { return l.group != asked[0].group }) {
+		if last, err = vs.head.read(ctx, asked[0].own.states); err != nil {
+			return err
+		}
+		doubted = slices.DeleteFunc(slices.Clone(asked), func(l lookUp) bool {
+			known := q.confirmed[l.group]
+			return known.through >= last && known.own.Value() == l.own
+		})
+		slices.SortFunc(doubted, func(a, b lookUp) int { return a.group - b.group })
+		doubted = slices.CompactFunc(doubted, func(a, b lookUp) bool { return a.group == b.group })
+	}
+	ask := func(ctx context.Context, i int) error {
+		l := doubted[i]
+		known := &q.confirmed[l.group]
+		first := known.own.Value() != l.own
+		switch err := l.own.confirm(ctx, first && vs.reconnects > 0); {
+		case errors.Is(err, streams.ErrFenced):
+			*known = confirmation{}
+		case err != nil:
+			return err
+		case first:
+			*known = confirmation{weak.Make(l.own), last}
+			vs.groups[l.group].forget(time.Now())
+		default:
+			known.through = max(known.through, last)
+		}
+		return nil
+	}
+	if len(doubted) == 1 {
+		return ask(ctx, 0)
+	}
+	return eachOf(ctx, len(doubted), ask)
+}
+
+func (vs *views) render(key string, state []byte) ([]byte, error) {
+	entry, found, err := vs.engine.Entry(key, state)
+	return vs.body(key, entry, found), err
+}
+
+func (vs *views) body(key string, entry engine.Entry, found bool) []byte {
+	if !found {
+		entry = engine.Entry{Key: vs.engine.KeyJSON(key), State: json.RawMessage("null")}
+	}
+	const members = 32
+	return entry.AppendJSON(make([]byte, 0, len(entry.Key)+len(entry.State)+members))
+}
+
+// route passes a look-up to the owner of the key's group, so that no other worker needs a copy of it.
+// That is all that the assignment decides here: any worker's answer is right.
 func (d *desk) route(ctx context.Context, key []byte) ([]byte, error) {
 	vs, err := d.current()
 	if err != nil {
@@ -51,10 +163,10 @@ func (d *desk) route(ctx context.Context, key []byte) ([]byte, error) {
 			return reply.Data, nil
 		}
 	}
-	return d.lookUp(ctx, key)
+	return d.fromView(ctx, key)
 }
 
-func (d *desk) lookUp(ctx context.Context, text []byte) ([]byte, error) {
+func (d *desk) fromView(ctx context.Context, text []byte) ([]byte, error) {
 	vs, err := d.current()
 	if err != nil {
 		return nil, err
@@ -65,11 +177,9 @@ func (d *desk) lookUp(ctx context.Context, text []byte) ([]byte, error) {
 	}
 	entry, found, err := vs.get(ctx, key, group)
 	if errors.Is(err, control.ErrSuperseded) {
-		return d.lookUp(ctx, text) // the process knows of the new generation by now
-	} else if !found {
-		entry = engine.Entry{Key: vs.engine.KeyJSON(key), State: json.RawMessage("null")}
+		return d.fromView(ctx, text) // the process knows of the new generation by now
 	}
-	return entry.AppendJSON(nil), err
+	return vs.body(key, entry, found), err
 }
 
 // current returns the views. After a reconnect they start afresh: the server may have come back with less than it had.
@@ -83,7 +193,7 @@ func (d *desk) current() (*views, error) {
 		if err != nil {
 			return nil, err
 		}
-		d.views = &views{p: p, shelf: &d.shelf, engine: e, groups: make([]sharedView, p.Spec.KeyGroups), reconnects: reconnects}
+		d.views = &views{p: p, engine: e, groups: make([]sharedView, p.Spec.KeyGroups), reconnects: reconnects}
 	}
 	return d.views, nil
 }

@@ -3,12 +3,9 @@ package worker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/state/engine"
@@ -84,17 +81,15 @@ func (g *replayed) apply(p *control.Pipeline, entry streams.Entry) (err error) {
 	return nil
 }
 
-// views answer look-ups: from a group itself if this process owns it, and else from a view, which is
-// kept while it is in use. They are safe for concurrent use.
+// views are those of the groups that have lately been looked up in, and that could not answer
+// themselves. They are safe for concurrent use.
 type views struct {
 	p          *control.Pipeline
-	shelf      *shelf
 	engine     *engine.Engine
 	scratch    sync.Mutex // of the engine, which only windows need
 	groups     []sharedView
 	reconnects uint64 // of the connection, when they were made
 	head       head
-	asking     atomic.Int32 // look-ups under way
 }
 
 type sharedView struct {
@@ -102,29 +97,15 @@ type sharedView struct {
 	view
 	through uint64 // the state stream's last sequence before it was last refreshed
 	used    time.Time
-
-	own        weak.Pointer[shared] // the last that was confirmed, whose memory is its loop's to free
-	ownThrough uint64               // as through
 }
 
 // get returns a key's state as of some moment after the call began.
 func (vs *views) get(ctx context.Context, key string, group int) (engine.Entry, bool, error) {
-	alone := vs.asking.Add(1) == 1
-	defer vs.asking.Add(-1)
-	v := &vs.groups[group]
-	if own := vs.shelf.get(vs.p, group); own != nil && !vs.engine.Windowed() {
-		if err := vs.confirm(ctx, v, own, alone); err == nil {
-			if state, ok := own.State([]byte(key)); ok {
-				return vs.engine.Entry(key, state)
-			}
-		} else if !errors.Is(err, streams.ErrFenced) {
-			return engine.Entry{}, false, err
-		}
-	}
 	last, err := vs.head.read(ctx, vs.p.States().Stream)
 	if err != nil {
 		return engine.Entry{}, false, err
 	}
+	v := &vs.groups[group]
 	v.Lock()
 	defer v.Unlock()
 	if v.used = time.Now(); v.log == nil || v.through < last {
@@ -140,39 +121,13 @@ func (vs *views) get(ctx context.Context, key string, group int) (engine.Entry, 
 	return v.state.Get(key)
 }
 
-// confirm asks the leader whether a group is still this process's. A look-up that is alone asks about
-// its group. Others first share one question about the whole stream, which mostly has not moved.
-func (vs *views) confirm(ctx context.Context, v *sharedView, own *shared, alone bool) (err error) {
-	var last uint64
-	if !alone {
-		if last, err = vs.head.read(ctx, own.states); err != nil {
-			return err
+// forget frees a view that has not been used since a time.
+func (v *sharedView) forget(since time.Time) {
+	if v.TryLock() {
+		if v.used.Before(since) {
+			v.view = view{}
 		}
-	}
-	v.Lock()
-	defer v.Unlock()
-	known := v.own.Value() == own
-	if known && !alone && v.ownThrough >= last {
-		return nil
-	}
-	if err := own.confirm(ctx, !known && vs.reconnects > 0); err != nil {
-		return err
-	} else if !known {
-		v.own, v.ownThrough = weak.Make(own), 0
-	}
-	v.view, v.ownThrough = view{}, max(v.ownThrough, last)
-	return nil
-}
-
-// forget frees the views that have not been used since a time.
-func (vs *views) forget(since time.Time) {
-	for i := range vs.groups {
-		if v := &vs.groups[i]; v.TryLock() {
-			if v.used.Before(since) {
-				v.view = view{}
-			}
-			v.Unlock()
-		}
+		v.Unlock()
 	}
 }
 
@@ -181,7 +136,9 @@ func (vs *views) forget(since time.Time) {
 type head struct {
 	mu      sync.Mutex
 	next    *reading
-	sending sync.Mutex
+	sending sync.Mutex // guards the rest
+	last    uint64
+	still   bool // the last two readings were the same
 }
 
 type reading struct {
@@ -212,8 +169,15 @@ func (h *head) send(ctx context.Context, stream *streams.Stream, r *reading) {
 	h.mu.Lock()
 	h.next = nil
 	h.mu.Unlock()
+	if h.still { // this costs the server and the client a fraction of the stream's description
+		var next *streams.Message
+		if next, r.err = stream.Next(ctx, ">", h.last+1); next == nil {
+			r.last = h.last
+			return
+		}
+	}
 	info, err := stream.Info(ctx)
 	if r.err = err; err == nil {
-		r.last = info.State.LastSeq
+		r.last, h.last, h.still = info.State.LastSeq, info.State.LastSeq, h.last == info.State.LastSeq
 	}
 }
