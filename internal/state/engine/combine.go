@@ -13,22 +13,24 @@ import (
 func (e *Engine) Combines() bool { return e.Projects() && !e.time.Watermark }
 
 // A Combiner folds one group's projections into a partial state for each key, so that the shuffle
-// writes a key once in a round, however many records it has.
+// writes a key once in a round, however many records it has. Each combiner may be used by a goroutine of its own.
 type Combiner struct {
 	engine  *Engine
 	table   table
 	records uint64
+	scratch []byte
 }
 
 // NewCombiner returns an empty combiner of an engine that [Engine.Combines].
 func (e *Engine) NewCombiner() *Combiner { return &Combiner{engine: e, table: newTable()} }
 
 // Add folds in what [Engine.Project] made of a record. Its only error is [ErrDamaged].
-func (c *Combiner) Add(projection []byte) error {
+func (c *Combiner) Add(projection []byte) (err error) {
 	r := varint.NewReader(projection)
 	key := r.Bytes()
 	c.records++
-	return c.engine.fold(&c.table, key, 0, r.Rest())
+	c.scratch, err = c.engine.foldAlone(&c.table, c.table.hash(key), key, r.Rest(), c.scratch)
+	return err
 }
 
 // Records returns how many have been added.

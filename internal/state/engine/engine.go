@@ -181,11 +181,7 @@ func (e *Engine) update(state []byte, at watermark.Time, operands []byte) (kept 
 
 // fold is update for a key of a table.
 func (e *Engine) fold(t *table, key []byte, at watermark.Time, operands []byte) error {
-	return e.foldHashed(t, t.hash(key), key, at, operands)
-}
-
-func (e *Engine) foldHashed(t *table, hash uint32, key []byte, at watermark.Time, operands []byte) error {
-	slot, old := t.findHashed(hash, key)
+	slot, old := t.find(key)
 	kept, rest, err := e.update(old, at, operands)
 	switch {
 	case err != nil:
@@ -195,6 +191,18 @@ func (e *Engine) foldHashed(t *table, hash uint32, key []byte, at watermark.Time
 		t.put(slot, key, rest, true)
 	}
 	return err
+}
+
+// foldAlone is fold for an engine that [Engine.Combines]. It uses nothing of e that changes, so
+// different tables can be folded into at once. It returns the scratch, which it may have grown.
+func (e *Engine) foldAlone(t *table, hash uint32, key, operands, scratch []byte) ([]byte, error) {
+	slot, old := t.findHashed(hash, key)
+	_, next, err := e.aggregates.Update(scratch[:0], old, operands, 0)
+	if err != nil {
+		return nil, fmt.Errorf("%w: key %q: %w", ErrDamaged, key, err)
+	}
+	t.put(slot, key, next, true)
+	return next, nil
 }
 
 // merge makes one state of several. It may be scratch.

@@ -30,6 +30,7 @@ type Group struct {
 	outboxSize int
 	fired      int // timers, since the last commit
 	dirty      bool
+	scratch    []byte
 }
 
 // Counts are a group's totals since the pipeline began.

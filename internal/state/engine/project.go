@@ -171,7 +171,8 @@ func (g *Group) Takes(d *Digest, arrived int) bool {
 }
 
 // ApplyDigest consumes a message that the group [Group.Takes]. Its only error is [ErrDamaged].
-func (g *Group) ApplyDigest(d *Digest) error {
+// Unlike any other method, it may be called for different groups at once.
+func (g *Group) ApplyDigest(d *Digest) (err error) {
 	var keys, operands [warmAtOnce][]byte
 	for some := range slices.Chunk(d.items, warmAtOnce) {
 		for i, item := range some {
@@ -180,8 +181,8 @@ func (g *Group) ApplyDigest(d *Digest) error {
 		}
 		hashes := g.table.warm(keys[:len(some)])
 		for i := range some {
-			if err := g.engine.foldHashed(&g.table, hashes[i], keys[i], 0, operands[i]); err != nil {
-				return fmt.Errorf("update key %q of group %d: %w", keys[i], g.index, err)
+			if g.scratch, err = g.engine.foldAlone(&g.table, hashes[i], keys[i], operands[i], g.scratch); err != nil {
+				return err
 			}
 		}
 	}

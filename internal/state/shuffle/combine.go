@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// leastCombined is the size at which a lane's records are folded. They wait for that, so that
+	// leastCombined is the size at which a bin's records are folded. They wait for that, so that
 	// one group's table is in the cache for many of them, and so that a trickle is sent as it is.
 	leastCombined = 16 << 10
 	// restRounds is how many rounds go without combining, after one in which few keys came twice.
@@ -16,35 +16,46 @@ const (
 
 // combining decides whether the router folds each key's records before they are written.
 type combining struct {
-	// least is the size of a lane from which it does, or 0 if some worker might not read the result.
+	// least is the size of a bin from which it does, or 0 if some worker might not read the result.
 	least int
 	rest  int
+	due   []*bin
 	// Of the round that is being cut.
 	records, keys int
 }
 
-// fold moves a lane's records into its combiner, if they are enough.
-func (r *router) fold(l *lane) error {
-	if r.combining.least == 0 || r.combining.rest > 0 || len(l.pack.Bytes()) < r.combining.least {
-		return nil
+// note takes a bin that has grown from a size for the next fold, once it holds enough.
+func (c *combining) note(l *bin, before int) {
+	if c.rest == 0 && before < c.least && len(l.pack.Bytes()) >= c.least {
+		c.due = append(c.due, l)
 	}
-	if l.combiner == nil {
-		l.combiner = r.engine.NewCombiner()
+}
+
+// fold moves the records of the bins that are due into their combiners.
+func (r *router) fold() error {
+	const recordBytes = 20 // about
+	due := r.combining.due
+	for _, l := range due {
+		if r.size -= l.size(); l.combiner == nil {
+			l.combiner = r.engine.NewCombiner()
+		}
 	}
-	r.size -= l.size()
-	err := l.drain()
-	r.size += l.size()
+	err := wire.InLanes(due, len(due)*r.combining.least/recordBytes, (*bin).drain)
+	for _, l := range due {
+		r.size += l.size()
+	}
+	r.combining.due = due[:0]
 	return err
 }
 
-func (l *lane) size() int {
+func (l *bin) size() int {
 	if l.combiner == nil {
 		return len(l.pack.Bytes())
 	}
 	return len(l.pack.Bytes()) + l.combiner.Size()
 }
 
-func (l *lane) drain() error {
+func (l *bin) drain() error {
 	pack, err := wire.OpenPack(l.pack.Bytes())
 	if err != nil {
 		return err
@@ -60,8 +71,8 @@ func (l *lane) drain() error {
 	return err
 }
 
-// entry returns all that a lane has had in the round. The lane must then be resumed.
-func (r *router) entry(l *lane) ([]byte, error) {
+// entry returns all that a bin has had in the round. The bin must then be resumed.
+func (r *router) entry(l *bin) ([]byte, error) {
 	c := l.combiner
 	if c == nil || c.Records() == 0 {
 		l.combiner = nil // its group has gone quiet

@@ -30,7 +30,7 @@ type router struct {
 	clock     watermark.Generator
 	deadlines []deadline // by group
 
-	lanes []lane
+	bins []bin
 	// unkeyed is the next entry of the shuffle's dead-letter log, which holds
 	// those up to the sequence unkeyedAt already.
 	unkeyed   []byte
@@ -47,8 +47,8 @@ type router struct {
 	projected []byte
 }
 
-// A lane is the next entry of one group's log.
-type lane struct {
+// A bin is the next entry of one group's log.
+type bin struct {
 	pack     wire.Packer
 	combiner *engine.Combiner // of the records before those in pack, if any
 	position uint64           // of the log, once the last round has been written
@@ -73,13 +73,13 @@ type round struct {
 func newRouter(e *engine.Engine, positions []uint64, totals checkpoint) router {
 	r := router{
 		engine: e, project: e.Projects(), totals: totals, clock: watermark.NewGenerator(),
-		lanes: make([]lane, len(positions)), deadlines: make([]deadline, len(positions)),
+		bins: make([]bin, len(positions)), deadlines: make([]deadline, len(positions)),
 	}
 	if totals.Clock != nil {
 		r.clock = *totals.Clock
 	}
 	for group, position := range positions {
-		r.lanes[group].stamped, r.lanes[group].lastRecord, r.deadlines[group].at = watermark.None, position, watermark.End
+		r.bins[group].stamped, r.bins[group].lastRecord, r.deadlines[group].at = watermark.None, position, watermark.End
 		r.resume(group, position)
 	}
 	return r
@@ -96,8 +96,8 @@ func (r *router) checkpoint() checkpoint {
 
 // resume tells the router where a group's log stands.
 func (r *router) resume(group int, position uint64) {
-	r.lanes[group].position = position
-	r.lanes[group].pack.Start(position)
+	r.bins[group].position = position
+	r.bins[group].pack.Start(position)
 }
 
 // route adds a message's records to the round, but for those that a predecessor
@@ -107,7 +107,8 @@ func (r *router) route(m *record.Message, d *engine.Digest) error {
 		return control.Haltf(control.NewerBuild, "shuffling the source: %w", err)
 	}
 	if r.engine.Stored(&r.clock, m); d != nil && r.engine.Timely(d, r.clock) {
-		return r.routeDigest(m.Seq, d)
+		r.routeDigest(m.Seq, d)
+		return nil
 	}
 	for rec := range r.engine.Records(m) {
 		if r.totals.Records++; !r.totals.Count(rec) {
@@ -126,14 +127,12 @@ func (r *router) route(m *record.Message, d *engine.Digest) error {
 		if r.project {
 			rec = nil
 		}
-		if err := r.add(group, m.Seq, rec, r.projected); err != nil {
-			return err
-		}
+		r.add(group, m.Seq, rec, r.projected)
 	}
 	return nil
 }
 
-func (r *router) routeDigest(seq uint64, d *engine.Digest) error {
+func (r *router) routeDigest(seq uint64, d *engine.Digest) {
 	r.totals.Records += d.Records
 	if d.Tally != (record.Tally{}) {
 		r.totals.Add(d.Tally)
@@ -141,29 +140,26 @@ func (r *router) routeDigest(seq uint64, d *engine.Digest) error {
 	i := 0
 	for group, projected := range d.All() {
 		r.engine.Pass(d, i, &r.clock)
-		if err := r.add(group, seq, nil, projected); err != nil {
-			return err
-		}
+		r.add(group, seq, nil, projected)
 		i++
 	}
-	return nil
 }
 
 // add puts a record in its group's next entry: whole, or else projected.
-func (r *router) add(group int, seq uint64, whole *record.Record, projected []byte) error {
-	l := &r.lanes[group]
+func (r *router) add(group int, seq uint64, whole *record.Record, projected []byte) {
+	l := &r.bins[group]
 	if seq <= l.position {
-		return nil
+		return
 	}
-	r.size -= len(l.pack.Bytes())
+	before := len(l.pack.Bytes())
 	r.stamp(l)
 	if l.filled, l.lastRecord = true, seq; whole == nil {
 		l.pack.AddProjected(projected)
 	} else {
 		l.pack.AddRecord(whole)
 	}
-	r.size += len(l.pack.Bytes())
-	return r.fold(l)
+	r.size += len(l.pack.Bytes()) - before
+	r.combining.note(l, before)
 }
 
 func (r *router) groupOf(rec *record.Record) (group int, reason error) {
@@ -187,22 +183,25 @@ func (r *router) deadLetter(rec *record.Record, reason string) (err error) {
 // full reports whether the round should take no more. A round costs an append
 // for each group, so more groups get larger rounds.
 func (r *router) full() bool {
-	return r.tight && r.size >= source.TightBytes || r.size >= min(max(len(r.lanes)*shuffleEntry, leastShuffleRound), mostShuffleRound)
+	return r.tight && r.size >= source.TightBytes || r.size >= min(max(len(r.bins)*shuffleEntry, leastShuffleRound), mostShuffleRound)
 }
 
 // cut ends the round at a source sequence. Now and then it sweeps: groups that
 // have been idle get an empty entry, so that their workers' positions, behind
 // which the stream is trimmed, move on.
 func (r *router) cut(through uint64) (round, error) {
+	if err := r.fold(); err != nil {
+		return round{}, err
+	}
 	next := round{through: through, unkeyed: r.unkeyed, totals: r.checkpoint(), size: r.size}
 	r.sinceSweep += r.size
-	sweep := r.sinceSweep >= max(wire.ShuffleSweep, 8*messageOverhead*len(r.lanes)) ||
-		r.tight && r.sinceSweep >= max(source.TightBytes, 2*messageOverhead*len(r.lanes))
+	sweep := r.sinceSweep >= max(wire.ShuffleSweep, 8*messageOverhead*len(r.bins)) ||
+		r.tight && r.sinceSweep >= max(source.TightBytes, 2*messageOverhead*len(r.bins))
 	if sweep {
 		r.sinceSweep = 0
 	}
-	for group := range r.lanes {
-		l := &r.lanes[group]
+	for group := range r.bins {
+		l := &r.bins[group]
 		if l.filled || r.owes(group, through) {
 			r.stamp(l)
 		}

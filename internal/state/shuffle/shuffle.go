@@ -167,7 +167,7 @@ func (s *shuffler) take(in wire.Input) error {
 	if s.read = in.Through; len(in.Messages) > 0 {
 		s.trigger.Add(int(s.router.totals.Records-before), time.Now())
 	}
-	return nil
+	return s.router.fold()
 }
 
 func (s *shuffler) cutRound() (round, error) {

@@ -34,8 +34,8 @@ func (r *router) watermark() watermark.Time {
 	return watermark.None
 }
 
-// stamp puts the watermark in a lane that lacks it.
-func (r *router) stamp(l *lane) {
+// stamp puts the watermark in a bin that lacks it.
+func (r *router) stamp(l *bin) {
 	if r.engine.Step() > 0 && r.clock.Watermark >= l.stamped+r.engine.Step() {
 		l.stamped, l.filled = r.watermark(), true
 		l.pack.AddWatermark(l.stamped)
@@ -45,7 +45,7 @@ func (r *router) stamp(l *lane) {
 // owes reports whether a group with no record in the round needs the watermark all the same. A
 // group that has yet to report on its last record may have a window open, and `wait` covers that.
 func (r *router) owes(group int, through uint64) bool {
-	l, d, now := &r.lanes[group], r.deadlines[group], r.watermark()
+	l, d, now := &r.bins[group], r.deadlines[group], r.watermark()
 	return l.stamped < now && l.position <= through && (d.at <= now || r.engine.Windowed() && d.source < l.lastRecord)
 }
 

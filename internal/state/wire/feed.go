@@ -2,7 +2,6 @@ package wire
 
 import (
 	"context"
-	"runtime"
 	"sync"
 
 	"github.com/millrace/millrace/internal/record"
@@ -10,12 +9,8 @@ import (
 	"github.com/millrace/millrace/internal/streams"
 )
 
-const (
-	// maxLanes bounds the batches that are digested at once. Beyond it, the loop that takes them is the limit.
-	maxLanes = 8
-	// leastDigested is the size below which a batch is not worth another goroutine.
-	leastDigested = 16 << 10
-)
+// leastDigested is the size below which a batch is not worth a digest.
+const leastDigested = 16 << 10
 
 // Input is what a reader's Next returned.
 type Input struct {
@@ -58,7 +53,7 @@ func FeedSource(ctx context.Context, e *engine.Engine, next func(context.Context
 		return
 	}
 	// A lane reads in its turn, digests beside the others, and sends in its turn.
-	lanes := min(runtime.GOMAXPROCS(0), maxLanes)
+	lanes := lanes()
 	mayRead, maySend := newRing(lanes), newRing(lanes)
 	var running sync.WaitGroup
 	defer running.Wait()

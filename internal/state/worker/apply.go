@@ -45,6 +45,14 @@ type unit struct {
 // offer applies a unit, or keeps it until its group can go on. A handler is called only in a turn.
 func (w *worker) offer(g *group, u unit) error {
 	if g.read = u.seq; len(g.waiting) == 0 && !g.held() && w.p.Spec.Handler == "" {
+		if w.postpone(g, &u) {
+			return nil
+		}
+		if len(g.digests) > 0 {
+			if err := w.applyDigests(); err != nil {
+				return err
+			}
+		}
 		if done, err := w.apply(g, &u); done || err != nil {
 			return err
 		}
@@ -142,10 +150,6 @@ func (w *worker) apply(g *group, u *unit) (done bool, err error) {
 
 func (w *worker) applyMessage(g *group, u *unit, room int) error {
 	skip := g.position.Index
-	if d := u.digest; d != nil && skip == 0 && g.state.Pending() < room && g.state.Takes(d, u.arrived) {
-		g.position.Index = int(d.Records)
-		return g.state.ApplyDigest(d)
-	}
 	for r := range w.engine.Records(u.message) {
 		if skip > 0 {
 			skip--

@@ -32,7 +32,8 @@ type group struct {
 
 	read    uint64 // the input's sequence up to which all is applied or waiting
 	waiting []unit
-	behind  bool // its input after read is being passed over
+	digests []*engine.Digest // see digested
+	behind  bool             // its input after read is being passed over
 
 	// Why the group cannot go on. At most one of these holds.
 	full      bool // it must commit first

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -115,10 +116,10 @@ func (w *worker) takeAll(in *wire.Input) error {
 	}
 	for i := range in.Messages {
 		if err := take(i); err != nil {
-			return err
+			return cmp.Or(w.applyDigests(), err)
 		}
 	}
-	return nil
+	return w.applyDigests()
 }
 
 // wants returns the group if it is this worker's and has yet to see the sequence.

@@ -45,8 +45,9 @@ type worker struct {
 	mostWaiting  int
 	haltAt       time.Time // set by a violation
 
-	replays replays
-	calls   calls
+	digested digested
+	replays  replays
+	calls    calls
 
 	highWater  highWater // the latest that has been read up to
 	ahead      highWater // one that has not
