@@ -68,7 +68,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or spec, 3 a check found a problem.`,
 			root.AddCommand(cmd)
 		}
 	}
-	group("Pipelines:", a.runCommand(), a.createCommand(), a.updateCommand(), a.applyCommand(), a.publishCommand(), a.replayCommand(), a.skipCommand(), a.setCommand(), a.exportCommand(), a.endCommand(), a.waitCommand(), a.pauseCommand(), a.resumeCommand(), a.compactCommand(), a.deleteCommand())
+	group("Pipelines:", a.runCommand(), a.createCommand(), a.updateCommand(), a.applyCommand(), a.publishCommand(), a.replayCommand(), a.skipCommand(), a.setCommand(), a.exportCommand(), a.endCommand(), a.waitCommand(), a.pauseCommand(), a.resumeCommand(), a.compactCommand(), a.rebuildCommand(), a.deleteCommand())
 	group("Looking:", a.statusCommand(), a.specCommand(), a.dashboardCommand(), a.stateCommand(), a.outputsCommand(), a.deadLettersCommand())
 	group("Checks:", a.verifyCommand(), a.auditCommand(), a.keyGroupCommand(), a.probeCommand())
 	group("Services:", a.serviceCommand(control.Writer), a.serviceCommand(control.Finalizer), a.serviceCommand(control.KeyedWorker))

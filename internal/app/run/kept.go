@@ -8,28 +8,15 @@ import (
 
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
+	"github.com/millrace/millrace/internal/files/target"
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 )
 
 // readState finds the state that the target has kept, and returns the one for the pipeline that goes on.
 func (c *Continuation) readState(ctx context.Context, halted *control.Pipeline) (next control.State, err error) {
-	copies, err := c.head.States(ctx, c.Target)
-	if err != nil {
+	if c.kept, err = keptState(ctx, c.Target, c.head); err != nil {
 		return next, err
-	}
-	c.kept = control.State{}
-	for _, one := range copies {
-		state, err := control.DecodeCopy(c.head.Pipeline, one.State)
-		if _, unmet := errors.AsType[*control.UnmetError](err); unmet {
-			return next, err
-		} else if err != nil {
-			return next, fmt.Errorf("%s: %w", one.Key, &commit.FormatError{What: "pipeline's state", Err: err})
-		}
-		// A note can be from a history that a restore has undone.
-		if state.Revision > c.kept.Revision && state.Barriers >= c.kept.Barriers && !c.kept.Ahead(state) {
-			c.kept = state
-		}
 	}
 	switch {
 	case c.kept.ID == "" && halted != nil:
@@ -45,6 +32,27 @@ func (c *Continuation) readState(ctx context.Context, halted *control.Pipeline) 
 	}
 	next.Spec, err = c.edited(next, halted != nil)
 	return next, err
+}
+
+// keptState returns the latest state that a target has of its pipeline. Its ID is empty if there is none.
+func keptState(ctx context.Context, t *target.Target, head *target.Head) (kept control.State, err error) {
+	copies, err := head.States(ctx, t)
+	if err != nil {
+		return kept, err
+	}
+	for _, one := range copies {
+		state, err := control.DecodeCopy(head.Pipeline, one.State)
+		if _, unmet := errors.AsType[*control.UnmetError](err); unmet {
+			return kept, err
+		} else if err != nil {
+			return kept, fmt.Errorf("%s: %w", one.Key, &commit.FormatError{What: "pipeline's state", Err: err})
+		}
+		// A note can be from a history that a restore has undone.
+		if state.Revision > kept.Revision && state.Barriers >= kept.Barriers && !kept.Ahead(state) {
+			kept = state
+		}
+	}
+	return kept, nil
 }
 
 // edited returns the kept spec with the settings that were given. Another source,

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/finalizer"
 	"github.com/millrace/millrace/internal/files/table"
 	"github.com/millrace/millrace/internal/files/target"
@@ -37,8 +38,8 @@ func checkNewTable(ctx context.Context, t *target.Target, state control.State, d
 	if err == nil {
 		err = opened.Check(ctx, layout)
 	}
-	if refused, ok := errors.AsType[*table.Error](err); ok {
-		return mistake(refused.WithoutHalt())
+	if _, refused := errors.AsType[*table.Error](err); refused {
+		return mistake(withoutHalt(err))
 	}
 	return err
 }
@@ -79,8 +80,45 @@ func (h Host) Compact(ctx context.Context, url string) (table.Compacted, error) 
 			return work(ctx)
 		},
 	}, time.Now())
+	return done, withoutHalt(err)
+}
+
+func withoutHalt(err error) error {
 	if broken, ok := errors.AsType[*table.Error](err); ok {
-		return done, broken.WithoutHalt()
+		return broken.WithoutHalt()
 	}
-	return done, err
+	return err
+}
+
+// Rebuild makes the lost table at a URL anew. It asks confirm before it goes on without files that are gone.
+func (h Host) Rebuild(ctx context.Context, url string, confirm func(doubt string) bool) (done table.Rebuilt, err error) {
+	t, err := h.OpenTarget(ctx, url)
+	if err != nil {
+		return done, err
+	}
+	defer t.Close()
+	head, err := target.ReadHead(ctx, t)
+	if err != nil {
+		return done, fmt.Errorf("%s: %w", url, err)
+	} else if head.Owner.Clearing {
+		return done, fmt.Errorf("%s: %w", url, &target.OwnedError{Owner: head.Owner})
+	}
+	state, err := keptState(ctx, t, head)
+	if err != nil {
+		return done, err
+	} else if !state.Spec.HasTable() {
+		return done, spec.Errorf("%s holds plain files, and never held a table", url)
+	}
+	where, layout, err := finalizer.TableOf(state)
+	if err != nil {
+		return done, err
+	}
+	opened, err := t.OpenTable(where)
+	if err != nil {
+		return done, err
+	}
+	done, err = opened.Rebuild(ctx, target.WholeRounds(ctx, t, head), layout, func(lost []commit.Entry) bool {
+		return confirm(fmt.Sprintf("The table would lack what is gone: %s, such as %s", counted(int64(len(lost)), "committed file"), lost[0].Name))
+	})
+	return done, withoutHalt(err)
 }

@@ -60,7 +60,9 @@ func (t *term) addToTable(ctx context.Context, manifests []*commit.Manifest) err
 
 func (t *term) haltIfBroken(err error) error {
 	if broken, ok := errors.AsType[*table.Error](err); ok {
-		return control.Haltf(control.TableBroken, "%s", strings.Replace(broken.Error(), "run millrace update", "run `millrace update "+t.p.Spec.Name+"`", 1))
+		name := t.p.Spec.Name
+		named := strings.NewReplacer("run millrace update", "run `millrace update "+name+"`", "run millrace rebuild", "run `millrace rebuild "+name+"`")
+		return control.Haltf(control.TableBroken, "%s", named.Replace(broken.Error()))
 	}
 	return err
 }

@@ -28,6 +28,7 @@ func accept(t *testing.T, start func(*testing.T) *rig) {
 		"RetainRemovesWholeWindows":          retainRemovesWholeWindows,
 		"ARollbackHaltsUntilItIsUndone":      aRollbackHaltsUntilItIsUndone,
 		"ADroppedTableIsNotMadeAgain":        aDroppedTableIsNotMadeAgain,
+		"ADroppedTableIsRebuilt":             aDroppedTableIsRebuilt,
 		"AnotherHistoryIsNotTakenForThisOne": anotherHistoryIsNotTakenForThisOne,
 		"AnExistingTableMustFit":             anExistingTableMustFit,
 	} {
@@ -203,6 +204,35 @@ func aDroppedTableIsNotMadeAgain(r *rig) {
 	for _, t := range []*Table{r.table, r.open()} {
 		r.wantBroken(t.Append(r.Context(), round, r.layout), "dropped or replaced")
 	}
+}
+
+// Through a new column, two generations of compaction and a removal, some swept and some not.
+func aDroppedTableIsRebuilt(r *rig) {
+	r.layout.Upkeep.Retain = 20 * time.Minute
+	r.append(3)
+	must(r.table.Compact(r.Context(), keeper, later()))
+	r.append(1)
+	must(r.table.Compact(r.Context(), keeper, noon))
+	r.tend(noon.Add(22*time.Minute + time.Second))
+	r.revise("id:int,country:string,at:timestamp,tip:float")
+	round := r.round(`"DE"`)
+	r.check(r.table.Append(r.Context(), round, r.layout))
+	r.wantBroken(r.rebuild(r.open()), "is there")
+	for range 2 {
+		r.check(r.open().Drop(r.Context()))
+		r.table = r.open()
+		r.check(r.rebuild(r.table))
+		r.check(r.open().Append(r.Context(), round, r.layout))
+		r.wantRecords(2)
+		if c := must(r.open().Contents(r.Context())); c.Removed != 2 || len(r.live()[0].Partition()) != 2 {
+			r.Errorf("%d records count as removed, and a file has the partition %v", c.Removed, r.live()[0].Partition())
+		}
+		round = r.round(`"DE"`, `"DE"`)
+		r.check(r.table.Append(r.Context(), round, r.layout))
+		must(r.table.Compact(r.Context(), keeper, later()))
+	}
+	r.wantColumns("id (long, ID 1); country (string, ID 2); at (timestamptz, ID 3); tip (double, ID 5); _extra (string, ID 4)")
+	r.wantRecords(2)
 }
 
 // A job that went back in time must not skip commits by their numbers (apache/iceberg issue 10892).

@@ -37,6 +37,9 @@ func (t *Table) Check(ctx context.Context, l Layout) error {
 	case m.number(commitsProperty) > 0:
 		return &Error{t.name + " holds the commits of another pipeline", "take that over with create --continue, or choose another table"}
 	case len(l.Schema.Listed()) == 0:
+		if has, err := m.schema(); err == nil && has.NumFields() > 0 {
+			return &Error{t.name + " exists, so its columns cannot be inferred: " + difference(has.Fields(), nil), "give --columns as the table has them and in its order, or choose another table"}
+		}
 		l.Schema = format.NewSchema(nil)
 	}
 	_, err = t.schemaChange(m, fieldsOf(l.Schema.Columns))
@@ -51,26 +54,53 @@ type added struct {
 	partitioned bool
 }
 
+// addition is a snapshot that adds commits to the table.
+type addition struct {
+	files   []added
+	commits int64 // that the table then holds
+	final   *commit.Manifest
+	longest time.Duration // of their windows
+	// A table that is made anew goes on after the old one's sequence numbers, and with its count of removed records.
+	after, removed int64
+}
+
+// cover takes the next commit in, and returns those of its files that have records.
+func (a *addition) cover(m *commit.Manifest) []commit.Entry {
+	start, _ := time.Parse(time.RFC3339, m.WindowStart) // the global window has neither
+	end, _ := time.Parse(time.RFC3339, m.WindowEnd)
+	a.commits, a.final, a.longest = m.Commit+1, m, max(a.longest, end.Sub(start))
+	return slices.DeleteFunc(slices.Clone(m.Files), func(e commit.Entry) bool { return e.Records == 0 })
+}
+
 // Append adds the files of a round's commits in one snapshot, unless the table has them.
 func (t *Table) Append(ctx context.Context, round []*commit.Manifest, l Layout) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var files []added
+	a, entries := &addition{}, []commit.Entry{}
+	for _, m := range round {
+		entries = append(entries, a.cover(m)...)
+	}
+	return t.add(ctx, a, l, func(m *metadata) (done bool, err error) {
+		// Only now: a round that the table holds may have been compacted away.
+		if done, err = t.holds(ctx, m, round); !done && err == nil && a.files == nil {
+			a.files, err = t.describe(ctx, entries, l)
+		}
+		return done, err
+	})
+}
+
+// add commits an addition, unless the head holds it. The caller holds mu.
+func (t *Table) add(ctx context.Context, a *addition, l Layout, holds func(head *metadata) (bool, error)) error {
 	for conflicts := 0; ; {
 		m, err := t.current(ctx)
 		if err != nil {
 			return err
 		}
-		if done, err := t.holds(ctx, m, round); done || err != nil {
+		if done, err := holds(m); done || err != nil {
 			return err
 		}
-		if files == nil {
-			if files, err = t.describeAll(ctx, round, l); err != nil {
-				return err
-			}
-		}
 		// Each step but the last leaves a table that is read, and judged, again.
-		done, err := t.step(ctx, m, round, files, l)
+		done, err := t.step(ctx, m, a, l)
 		if errors.Is(err, errConflict) {
 			err = nil
 		}
@@ -108,18 +138,12 @@ func digestOf(m *commit.Manifest) string {
 	return commit.Checksum(text)[:32]
 }
 
-func (t *Table) describeAll(ctx context.Context, round []*commit.Manifest, l Layout) ([]added, error) {
-	files := []added{}
-	for _, m := range round {
-		for _, e := range m.Files {
-			if e.Records > 0 {
-				files = append(files, added{Entry: e})
-			}
-		}
-	}
+func (t *Table) describe(ctx context.Context, entries []commit.Entry, l Layout) ([]added, error) {
+	files := make([]added, len(entries))
 	schema, fields := iceberg.NewSchema(0, fieldsOf(l.Schema.Columns)...), partitionFields(l.Schema, l.Transforms)
 	return files, each(ctx, len(files), readsAtOnce, func(ctx context.Context, i int) (err error) {
 		f := &files[i]
+		f.Entry = entries[i]
 		f.stats, err = t.readStats(ctx, f.Entry)
 		f.partition, f.partitioned = partitionOf(fields, schema, f.stats)
 		return err
@@ -142,8 +166,8 @@ func (t *Table) readStats(ctx context.Context, e commit.Entry) (format.Stats, er
 	return stats, nil
 }
 
-// step makes the next change that the round needs: the table, its layout, or the snapshot.
-func (t *Table) step(ctx context.Context, m *metadata, round []*commit.Manifest, files []added, l Layout) (done bool, err error) {
+// step makes the next change that an addition needs: the table, its layout, or the snapshot.
+func (t *Table) step(ctx context.Context, m *metadata, a *addition, l Layout) (done bool, err error) {
 	if m == nil || m.number(commitsProperty) == 0 {
 		if err := t.mark(ctx); err != nil {
 			return false, err
@@ -157,14 +181,15 @@ func (t *Table) step(ctx context.Context, m *metadata, round []*commit.Manifest,
 	if err != nil {
 		return false, err
 	}
-	if plain, has := m.specFor(nil); c == nil && !has && slices.ContainsFunc(files, func(f added) bool { return !f.partitioned }) {
+	if plain, has := m.specFor(nil); c == nil && !has && slices.ContainsFunc(a.files, func(f added) bool { return !f.partitioned }) {
 		c = &change{spec: &plain}
 	}
 	if c != nil {
 		return false, t.commit(ctx, m, *c)
 	}
 	s := t.newSnapshot(m, "append")
-	for _, f := range files {
+	s.Sequence = max(s.Sequence, a.after+1)
+	for _, f := range a.files {
 		spec, _ := m.specFor(nil)
 		if f.partitioned {
 			spec, _ = m.specFor(fields)
@@ -179,14 +204,12 @@ func (t *Table) step(ctx context.Context, m *metadata, round []*commit.Manifest,
 			return false, err
 		}
 	}
-	final, longest := round[len(round)-1], m.number(windowProperty)
-	for _, c := range round {
-		start, _ := time.Parse(time.RFC3339, c.WindowStart) // the global window has neither
-		end, _ := time.Parse(time.RFC3339, c.WindowEnd)
-		longest = max(longest, end.Sub(start).Milliseconds())
-	}
 	properties := l.Upkeep.properties()
-	properties[commitsProperty], properties[digestProperty], properties[windowProperty] = fmt.Sprint(final.Commit+1), digestOf(final), fmt.Sprint(longest)
+	properties[commitsProperty], properties[digestProperty] = fmt.Sprint(a.commits), digestOf(a.final)
+	properties[windowProperty] = fmt.Sprint(max(m.number(windowProperty), a.longest.Milliseconds()))
+	if a.removed > 0 {
+		properties[removedProperty] = fmt.Sprint(a.removed)
+	}
 	s.Summary[commitsProperty] = properties[commitsProperty] // for people: a summary does not outlast its snapshot
 	err = s.commit(ctx, properties)
 	return err == nil, err

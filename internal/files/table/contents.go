@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/apache/iceberg-go"
 
@@ -85,29 +84,16 @@ func (t *Table) readLive(ctx context.Context, m *metadata, c *Contents) error {
 func ReadRewrites(ctx context.Context, store objstore.Store) (Rewrites, error) {
 	all := Rewrites{map[string]commit.Entry{}, map[string]commit.Entry{}}
 	for _, folder := range []string{unsweptDir, rewritesDir} { // a note goes only once its record stands
-		keys, err := listKeys(ctx, store, folder)
+		err := eachRewrite(ctx, store, folder, func(r rewrite) {
+			for _, e := range r.Removed {
+				all.Taken[e.Name] = e
+			}
+			for _, e := range r.Added {
+				all.Made[e.Name] = e
+			}
+		})
 		if err != nil {
 			return all, err
-		}
-		for some := range slices.Chunk(keys, readsAtOnce) {
-			records := make([]rewrite, len(some))
-			err := each(ctx, len(some), readsAtOnce, func(ctx context.Context, i int) error {
-				if err := read(ctx, store, some[i], &records[i], &records[i].V); !errors.Is(err, objstore.ErrNotFound) {
-					return err
-				}
-				return nil
-			})
-			if err != nil {
-				return all, err
-			}
-			for _, r := range records {
-				for _, e := range r.Removed {
-					all.Taken[e.Name] = e
-				}
-				for _, e := range r.Added {
-					all.Made[e.Name] = e
-				}
-			}
 		}
 	}
 	return all, nil

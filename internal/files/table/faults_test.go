@@ -5,12 +5,18 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/apache/iceberg-go"
 
+	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/storetest"
 )
@@ -60,6 +66,9 @@ func TestEachOperationFails(t *testing.T) {
 					r.wantRecords(0)
 					r.layout.Upkeep.Retain = 0
 					r.wantNoGarbage()
+					r.check(r.table.Drop(r.Context())) // which leaves the records of rewrites that failed
+					r.check(r.rebuild(r.open()))
+					r.wantRecords(0)
 				})
 			}
 		}
@@ -122,6 +131,81 @@ func TestAnOwnerSleepsAtEachOperation(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestEachOperationOfARebuildFails(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		r := start(t)
+		r.append(2)
+		must(r.table.Compact(r.Context(), keeper, noon))
+		rebuild := func() (operations int, err error) {
+			r.check(r.open().Drop(r.Context()))
+			err = r.rebuild(r.openFaulty())
+			return r.faults.Count(), err
+		}
+		count := must(rebuild())
+		for i, mode := range faults.Modes() {
+			for n := 1 + 2*i%*stride; n <= count; n += *stride {
+				r.faults = faults.New()
+				r.faults.At(n, mode)
+				if _, err := rebuild(); !errors.Is(err, faults.ErrInjected) {
+					r.check(err)
+				} else if err := r.rebuild(r.open()); err != nil {
+					r.wantBroken(err, "is there")
+				}
+				r.faults.Flush()
+				must(r.open().reload(r.Context())) // which mends the hint
+				r.wantRecords(0)
+			}
+		}
+	})
+}
+
+// Each is a rewrite as "sequence: taken > made". The files a, b and c were committed.
+func TestARebuildTellsWhichRewritesWereCommitted(t *testing.T) {
+	t.Parallel()
+	entries := func(names string) (list []commit.Entry) {
+		for name := range strings.FieldsSeq(names) {
+			list = append(list, commit.Entry{Name: name, Records: 1})
+			if name >= "x" {
+				list[len(list)-1].Records = 2
+			}
+		}
+		return list
+	}
+	for _, c := range []struct{ rewrites, stand, want string }{
+		{"4: a b > x", "a b c x", "c x"},
+		{"4: a b > x", "a b c", "a b c"},
+		{"4: a b > x", "c", "c x"},     // x is lost
+		{"4: a b > x", "b c", "a b c"}, // a is
+		{"0: > x", "a b c x", "a b c"},
+		{"4: a b > x, 5: a b c > y", "a b c x y", "y"},
+		{"4: a b > x, 4: a b > y, 5: y c > z", "a b c x y z", "z"},
+		{"4: a b > y, 4: a b > x, 5: y c > z", "z", "z"},
+		{"4: a b > x, 4: a b > y", "c y", "c y"},
+		{"4: a b > x, 5: a b > y", "c x", "c x"},
+		{"4: a b > x, 5: x c > y, 6: x c > z", "y", "y"},
+		{"4: a >, 4: a b > x", "c x", "c x"},
+		{"4: a >, 4: a b > x", "b c", "b c"},
+		{"4: a b > x, 5: x >", "c", "c"},
+		{"5: x c > y", "a b y", "no record"},
+	} {
+		r := alone(t)
+		for i, text := range strings.Split(c.rewrites, ",") {
+			parts := regexp.MustCompile(`[:>]`).Split(text, -1)
+			sequence := must(strconv.ParseInt(strings.TrimSpace(parts[0]), 10, 64))
+			storetest.Put(t, r.store, fmt.Sprint(rewritesDir, i), marshal(rewrite{V: version, Sequence: sequence, Removed: entries(parts[1]), Added: entries(parts[2])}))
+		}
+		files, stands := map[string]commit.Entry{"a": {}, "b": {}, "c": {}}, map[string]bool{}
+		for _, e := range entries(c.stand) {
+			stands[e.Name] = true
+		}
+		if err := r.table.replay(t.Context(), &addition{}, files, stands); err != nil {
+			r.wantBroken(err, c.want, "no record")
+		} else if got := strings.Join(slices.Sorted(maps.Keys(files)), " "); got != c.want {
+			t.Errorf("after %s, with %s standing, the table would have %s, want %s", c.rewrites, c.stand, got, c.want)
+		}
+	}
 }
 
 // during returns a keeper under whom something happens between a compaction's plan and its commit.

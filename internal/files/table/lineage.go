@@ -156,5 +156,5 @@ func (t *Table) rolledBack(m *metadata) error {
 		back = fmt.Sprintf("copy a metadata file whose current snapshot that is to %s", m.path(keyOfVersion(m.version+1)))
 	}
 	return &Error{problem + " and another engine has expired",
-		fmt.Sprintf("restore any of its files that are gone and %s, or if its records were taken out on purpose, remove the table property %s%s", back, snapshotProperty, update)}
+		fmt.Sprintf("restore any of its files that are gone and %s%s, or if its records were taken out on purpose, remove the table property %s%s", back, rebuild, snapshotProperty, update)}
 }

@@ -43,6 +43,30 @@ func newRewrite(m *metadata) *rewrite {
 
 func (m *metadata) unsweptDir() string { return unsweptDir + m.UUID + "/" }
 
+// eachRewrite visits the records, or the notes, in a folder.
+func eachRewrite(ctx context.Context, store objstore.Store, folder string, visit func(rewrite)) error {
+	keys, err := listKeys(ctx, store, folder)
+	if err != nil {
+		return err
+	}
+	for some := range slices.Chunk(keys, readsAtOnce) {
+		records := make([]rewrite, len(some))
+		err := each(ctx, len(some), readsAtOnce, func(ctx context.Context, i int) error {
+			if err := read(ctx, store, some[i], &records[i], &records[i].V); !errors.Is(err, objstore.ErrNotFound) {
+				return err
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		for _, r := range records {
+			visit(r)
+		}
+	}
+	return nil
+}
+
 func (p *pass) begin(ctx context.Context, m *metadata, r *rewrite) error {
 	if err := p.Fence(ctx); err != nil {
 		return err

@@ -205,6 +205,16 @@ func (r *rig) tend(now time.Time) {
 	}
 }
 
+// rebuild accepts no loss.
+func (r *rig) rebuild(t *Table) error {
+	_, err := t.Rebuild(r.Context(), func(yield func(*commit.Manifest, error) bool) {
+		for n := 0; n < r.commits && yield(commit.DecodeManifest(must(objstore.ReadAll(r.Context(), r.store, commit.ManifestKey(int64(n)))))); {
+			n++
+		}
+	}, r.layout, func([]commit.Entry) bool { return false })
+	return err
+}
+
 func (r *rig) head() *metadata { return must(r.open().catalog.load(r.Context())) }
 
 func (r *rig) entries(m *metadata, s *snapshot) (files []iceberg.DataFile) {

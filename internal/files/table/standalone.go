@@ -73,7 +73,7 @@ func (s *standalone) load(ctx context.Context) (*metadata, error) {
 	}
 	m, err := decodeMetadata(data, s.location+"/"+keyOfVersion(head))
 	if err != nil {
-		return nil, &Error{err.Error(), "restore that file" + update}
+		return nil, &Error{err.Error(), "restore that file" + rebuild + update}
 	}
 	m.version = head
 	return m, nil

@@ -49,6 +49,9 @@ func (e *Error) Error() string { return e.Problem + "; " + e.Remedy }
 // update ends the remedy of a pipeline that has halted.
 const update = ", then run millrace update"
 
+// rebuild is the way on that needs no backup.
+const rebuild = ", or run millrace rebuild to make it anew from Millrace's files"
+
 // WithoutHalt returns the error for a command that has halted no pipeline.
 func (e *Error) WithoutHalt() *Error { return &Error{e.Problem, strings.TrimSuffix(e.Remedy, update)} }
 
@@ -153,13 +156,13 @@ func (t *Table) reload(ctx context.Context) (*metadata, error) {
 func (t *Table) dropped() *Error {
 	problem := t.name + " was dropped or replaced: it lacks commits that Millrace has made, whose files are still in the target"
 	if _, alone := t.catalog.(*standalone); alone {
-		return &Error{problem, "restore the folder " + t.location + "/" + metadataDir + update}
+		return &Error{problem, "restore the folder " + t.location + "/" + metadataDir + rebuild + update}
 	}
 	file := "the newest metadata file in " + t.location + "/" + metadataDir
 	if t.lastAt != "" {
 		file = t.lastAt
 	}
-	return &Error{problem, "register the table under its name again from " + file + update}
+	return &Error{problem, "register the table under its name again from " + file + rebuild + update}
 }
 
 // check refuses a table that is not the one which Millrace left.
@@ -173,7 +176,7 @@ func (t *Table) check(ctx context.Context, m *metadata) error {
 	switch {
 	case m.FormatVersion != formatVersion:
 		return &Error{fmt.Sprintf("%s has format version %d, and Millrace writes only version %d", t.name, m.FormatVersion, formatVersion),
-			"put a table of that version in its place" + update}
+			"register it again from a metadata file of before the upgrade" + rebuild + update}
 	case canonical(m.Location) != t.location:
 		return &Error{fmt.Sprintf("%s has the location %s, not %s", t.name, m.Location, t.location), "give its location as --to, or choose another --table-name"}
 	}

@@ -74,7 +74,7 @@ func TestADroppedTableComesBackAsItsHaltSays(t *testing.T) {
 	c := r.open().catalog.(*rest)
 	r.check(c.drop(r.Context()))
 	round := r.round(`"FR"`)
-	_, file, _ := strings.Cut(strings.TrimSuffix(r.wantBroken(r.table.Append(r.Context(), round, r.layout), "register"), update), " from ")
+	_, file, _ := strings.Cut(strings.TrimSuffix(r.wantBroken(r.table.Append(r.Context(), round, r.layout), "register"), rebuild+update), " from ")
 	r.register(c, file)
 	r.check(r.open().Append(r.Context(), round, r.layout))
 	r.wantRecords(0)

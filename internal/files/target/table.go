@@ -2,6 +2,8 @@ package target
 
 import (
 	"context"
+	"errors"
+	"iter"
 	"maps"
 	"path"
 	"slices"
@@ -43,6 +45,26 @@ func FinishedCommits(ctx context.Context, store objstore.Store) (int64, error) {
 		return 0, nil
 	}
 	return head.Plan.Commits[0].Commit, nil
+}
+
+// WholeRounds yields the manifests of the rounds that have all of theirs, in order.
+func WholeRounds(ctx context.Context, store objstore.Store, head *Head) iter.Seq2[*commit.Manifest, error] {
+	return func(yield func(*commit.Manifest, error) bool) {
+		end := head.Next
+		if head.Plan != nil { // a round's last manifest is stored last
+			if _, err := store.Stat(ctx, commit.ManifestKey(end-1)); errors.Is(err, objstore.ErrNotFound) {
+				end = head.Plan.Commits[0].Commit
+			} else if err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+		for m, err := range Manifests(ctx, store) {
+			if err == nil && m.Commit >= end || !yield(m, err) {
+				return
+			}
+		}
+	}
 }
 
 // TableReport is what Verify found of a table.
@@ -160,7 +182,8 @@ func (v *verifier) checkTable(ctx context.Context) error {
 	v.report.Table = &TableReport{Snapshot: t.Snapshot, Time: t.Time, Files: t.Files, Records: t.Records, Replaced: len(v.replaced), Waiting: v.waiting}
 	if t.Broken != nil {
 		v.problem(Inconsistent, name, "%v", t.Broken.WithoutHalt())
-		return nil //nolint:nilerr // it is a finding of the report
+		v.report.Table.Replaced = 0 // its files are not known
+		return nil                  //nolint:nilerr // it is a finding of the report
 	}
 	for _, twice := range t.Twice {
 		v.problem(Inconsistent, twice, "the table lists it twice")
@@ -182,7 +205,7 @@ func (v *verifier) checkTable(ctx context.Context) error {
 	switch want := v.records - t.Removed; {
 	case v.unreadable:
 	case v.lacking > 0:
-		v.problem(Inconsistent, name, "the table holds only %d commits, and lacks %d records of later ones: it was dropped, replaced or restored", t.Commits, v.lacking)
+		v.problem(Inconsistent, name, "the table holds only %d commits, and lacks %d records of later ones: it was dropped, replaced or restored; bring it back, or run millrace rebuild", t.Commits, v.lacking)
 	case live > want:
 		v.problem(Inconsistent, name, "the table has %d records in Millrace's files, but only %d were committed and not removed", live, want)
 	case live+t.Foreign < want:

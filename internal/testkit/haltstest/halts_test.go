@@ -260,6 +260,14 @@ func targetWays() []way {
 			sent := r.finish()
 			r.run("verify out", fmt.Sprint(sent-sent/workload.BadEvery, " records")) // the oracle reads no Parquet
 		}},
+		{control.TableBroken, "rebuilt", files + " --table iceberg", func(r *rig, halt func()) {
+			r.must(os.RemoveAll(r.path("out/metadata")))
+			halt()
+			r.follow("rebuild")
+			r.follow("update")
+			sent := r.finish()
+			r.run("verify out", fmt.Sprint("The table has ", sent-sent/workload.BadEvery, " records"))
+		}},
 		// The object that this build can read stands for the upgrade.
 		{control.NewerBuild, "a manifest", both, undone(func(r *rig) func() {
 			return r.alter(r.last(manifest), func(data []byte) []byte { return regexp.MustCompile(`"v":\d+`).ReplaceAll(data, []byte(`"v":99`)) })
