@@ -20,11 +20,14 @@ func keyedJobs() []job {
 	single, packs := source{base, 1}, source{events(5 * million), 100}
 	return []job{{
 		"shuffle", "5M events from 4 files, count and sum over 100k keys, through the shuffle, whole process",
-		[]side{{"millrace", fileToState(large, embedded(synced), ""), often}, {"flink", flink(large, windows{}), often}},
+		[]side{
+			{"millrace", fileToState(large, embedded(synced), ""), often}, {"flink", flink(large, windows{}), often},
+			{"one-core", onOneCore(fileToState(large, embedded(synced), "")), often},
+		},
 		[]figure{
-			relative("millrace", "flink", rate, atLeast(1.5), atLeast(3)),
+			relative("millrace", "flink", rate, atLeast(3), atLeast(5)),
+			relative("millrace", "one-core", rate),
 			relative("millrace", "flink", peak, atMost(0.5)),
-			absolute("millrace", rate, atLeast(400_000)),
 		},
 	}, {
 		"skip-shuffle", "1M single-event messages, count and sum over 100k keys, with --skip-shuffle",
@@ -33,7 +36,7 @@ func keyedJobs() []job {
 	}, {
 		"packs", "5M events in packs of 100, count and sum over 100k keys, with --skip-shuffle",
 		[]side{{"millrace", streamToState(packs), often}, {"bare", bareConsumer(packs), often}, {"guard", guardAlone(packs.workload), often}},
-		[]figure{relative("millrace", "bare", rate, atLeast(0.4), atLeast(0.7)), relative("guard", "millrace", seconds)},
+		[]figure{relative("millrace", "bare", rate, atLeast(0.7), atLeast(0.85)), relative("guard", "millrace", seconds)},
 	}, {
 		"file-state", "1M events from a file, count and sum over 100k keys in 128 key groups, and how the cost grows",
 		append([]side{
@@ -62,6 +65,13 @@ func fileToState(full workload, on servers, settings string) func(*trial) {
 		connection, spec := on(t)
 		t.runMillrace(w.events, []string{t.input(w), "--name", pipeline}, flags(countAndSum+settings), connection, spec)
 		t.checkState(t.exec(t.millrace, append([]string{"state", pipeline}, connection...)...).output(), w)
+	}
+}
+
+func onOneCore(run func(*trial)) func(*trial) {
+	return func(t *trial) {
+		t.env = append(t.env, "GOMAXPROCS=1")
+		run(t)
 	}
 }
 

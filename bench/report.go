@@ -74,7 +74,10 @@ func (r *result) outcome() string {
 }
 
 // values returns a reading of each run, in rising order. A side that failed has none.
-func (r *result) values(name string) (values []float64) {
+func (r *result) values(name string) []float64 { return slices.Sorted(slices.Values(r.inTurn(name))) }
+
+// inTurn returns a reading of each run, in the order of the runs.
+func (r *result) inTurn(name string) (values []float64) {
 	if r == nil || r.err != nil {
 		return nil
 	}
@@ -83,7 +86,6 @@ func (r *result) values(name string) (values []float64) {
 			values = append(values, reading.value)
 		}
 	}
-	slices.Sort(values)
 	return values
 }
 
@@ -107,7 +109,7 @@ func printJob(w io.Writer, j job, results map[string]*result) {
 		rows := [][]string{{"Figure", "Measured", "Must", "Aim", "Verdict"}}
 		for _, f := range j.figures {
 			measured, verdict := f.judge(results)
-			rows = append(rows, []string{f.name, measured, f.must.String(), f.aim.String(), verdict})
+			rows = append(rows, []string{f.name, measured + f.spread(results), f.must.String(), f.aim.String(), verdict})
 		}
 		printTable(w, rows)
 	}
@@ -155,6 +157,18 @@ func transposed(rows [][]string) [][]string {
 		}
 	}
 	return columns
+}
+
+// spread gives the range of a ratio over the turns, in each of which both sides ran once.
+func (f figure) spread(results map[string]*result) string {
+	ratios, over := results[f.of.side].inTurn(f.of.reading), results[f.over.side].inTurn(f.over.reading)
+	if len(ratios) < 2 || len(over) != len(ratios) {
+		return ""
+	}
+	for i := range ratios {
+		ratios[i] /= over[i]
+	}
+	return fmt.Sprintf(" (%s to %s)", number(slices.Min(ratios)), number(slices.Max(ratios)))
 }
 
 func (f figure) judge(results map[string]*result) (measured, verdict string) {
