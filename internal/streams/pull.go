@@ -32,6 +32,7 @@ type consumer struct {
 	// The sequences after at, up to to, are all that it may still be asked for.
 	at, to uint64
 
+	replies         replyParser
 	delivered       uint64
 	messages, bytes int // left in the open request
 	// owing is since when the leader is known to have a message that has not come.
@@ -121,7 +122,7 @@ func (c *consumer) drain(first *nats.Msg, into []Message) ([]Message, bool) {
 				return into, false
 			}
 		} else {
-			seq, delivery, stamp := parseReply(m.Reply)
+			seq, delivery, stamp := c.replies.parse(m.Reply)
 			if c.delivered++; delivery != c.delivered {
 				return into, false
 			}
@@ -138,23 +139,35 @@ func (c *consumer) drain(first *nats.Msg, into []Message) ([]Message, bool) {
 	}
 }
 
-// parseReply reads a delivery's reply subject, which ends in
-// SEQ.DELIVERY.TIME.PENDING and, in the 12-token form, one token more.
-func parseReply(reply string) (seq, delivery, stamp uint64) {
-	skip := 5
-	if strings.Count(reply, ".") > 8 {
-		skip = 7
-	}
-	for range skip {
-		reply = reply[strings.IndexByte(reply, '.')+1:]
-	}
-	var numbers [3]uint64
-	for i, n := 0, 0; i < len(reply) && n < len(numbers); i++ {
-		if reply[i] == '.' {
-			n++
-		} else {
-			numbers[n] = numbers[n]*10 + uint64(reply[i]-'0')
+// replyParser reads deliveries' reply subjects, which end in SEQ.DELIVERY.TIME.PENDING
+// and, in the 12-token form, one token more.
+type replyParser struct {
+	start string // what came before SEQ last time, as it will for all of a consumer's
+}
+
+func (p *replyParser) parse(reply string) (seq, delivery, stamp uint64) {
+	if p.start == "" || !strings.HasPrefix(reply, p.start) {
+		skip, rest := 5, reply
+		if strings.Count(reply, ".") > 8 {
+			skip = 7
 		}
+		for range skip {
+			rest = rest[strings.IndexByte(rest, '.')+1:]
+		}
+		p.start = reply[:len(reply)-len(rest)]
 	}
-	return numbers[0], numbers[1], numbers[2]
+	seq, rest := cutNumber(reply[len(p.start):])
+	delivery, rest = cutNumber(rest)
+	stamp, _ = cutNumber(rest)
+	return seq, delivery, stamp
+}
+
+func cutNumber(tokens string) (n uint64, rest string) {
+	for i := range len(tokens) {
+		if tokens[i] == '.' {
+			return n, tokens[i+1:]
+		}
+		n = n*10 + uint64(tokens[i]-'0')
+	}
+	return n, ""
 }

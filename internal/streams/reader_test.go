@@ -133,8 +133,9 @@ func TestReaderResumesAfterARestart(t *testing.T) {
 }
 
 func TestBothFormsOfReplySubject(t *testing.T) {
-	for _, reply := range []string{"$JS.ACK.S.C.1.20.3.400.5", "$JS.ACK._.hash.S.C.1.20.3.400.5", "$JS.ACK.hub.hash.S.C.1.20.3.400.5.x"} {
-		if seq, delivery, stamp := parseReply(reply); seq != 20 || delivery != 3 || stamp != 400 {
+	var p replyParser
+	for _, reply := range []string{"$JS.ACK.S.C.1.20.3.400.5", "$JS.ACK.S.C.1.20.3.400.4", "$JS.ACK._.hash.S.C.1.20.3.400.5", "$JS.ACK.hub.hash.S.C.1.20.3.400.5.x"} {
+		if seq, delivery, stamp := p.parse(reply); seq != 20 || delivery != 3 || stamp != 400 {
 			t.Errorf("%s gave %d %d %d", reply, seq, delivery, stamp)
 		}
 	}

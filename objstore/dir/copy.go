@@ -21,12 +21,12 @@ func (s *Store) Copy(ctx context.Context, copies []objstore.Copy) error {
 		keys[i] = c.To
 	}
 	runs := inRuns(copies, func(a, b objstore.Copy) bool {
-		return s.linkable(a) && s.linkable(b) && sameFolder(a.To, b.To) && sameFolder(a.From[0].Key, b.From[0].Key)
+		return s.linkable(a) && s.linkable(b) && sameFolder(a.From[0].Key, b.From[0].Key)
 	})
 	return s.change(keys, func(root *os.Root) error {
 		return shared.Each(ctx, len(runs), workers, func(ctx context.Context, i int) error {
 			for left := runs[i]; len(left) > 0; {
-				if err := s.copy(ctx, root, left[0]); err != nil { // the first makes the folder
+				if err := s.copy(ctx, root, left[0]); err != nil {
 					return shared.Wrap("copy to", left[0].To, err)
 				}
 				if left = left[1:]; len(left) > 0 {

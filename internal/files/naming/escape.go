@@ -31,6 +31,9 @@ func (s Style) appendValue(dst []byte, v record.Value, first bool) ([]byte, erro
 	if v.Kind == record.Object || v.Kind == record.Array {
 		return dst, fmt.Errorf("it is %s", v.Kind)
 	}
+	if text := bareWord(v); text != nil && !v.Absent() {
+		return append(dst, text...), nil
+	}
 	var scratch [64]byte
 	text := v.Text(scratch[:0])
 	switch {
@@ -60,6 +63,23 @@ func (s Style) appendValue(dst []byte, v record.Value, first bool) ([]byte, erro
 		}
 	}
 	return dst, nil
+}
+
+// bareWord returns the text of a value that every style writes as it stands, as most are, or else nil.
+func bareWord(v record.Value) []byte {
+	text := v.Raw
+	if v.Kind == record.String {
+		text = text[1 : len(text)-1]
+	}
+	if len(text) == 0 || len(text) > maxSegmentBytes || len(text) == len("null") && text[0]|0x20 == 'n' {
+		return nil
+	}
+	for _, c := range text {
+		if (c|0x20)-'a' >= 26 && c-'0' > 9 && c != '-' {
+			return nil
+		}
+	}
+	return text
 }
 
 // shorten replaces the end of the over-long name at path[start:] with a hash of

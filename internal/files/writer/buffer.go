@@ -46,10 +46,11 @@ func (p *chunkPool) put(c *chunk) {
 
 // buffer holds bytes in pooled chunks. Its memory depends on what was added alone.
 type buffer struct {
-	pool   *chunkPool
-	chunks []*chunk
+	last   *chunk // of chunks: with thousands of buffers, each step to it misses the processor's cache
 	size   int64
 	memory int64
+	chunks []*chunk
+	pool   *chunkPool
 }
 
 // addRow keeps the row within one chunk, and returns how much memory that took.
@@ -69,7 +70,7 @@ func (b *buffer) extend(n int) []byte {
 // take moves the bytes of another buffer to the end of this one.
 func (b *buffer) take(from *buffer) {
 	for _, c := range from.chunks {
-		c.offset += b.size
+		c.offset, b.last = c.offset+b.size, c
 	}
 	b.chunks, b.size, b.memory = append(b.chunks, from.chunks...), b.size+from.size, b.memory+from.memory
 	*from = buffer{pool: from.pool}
@@ -87,14 +88,12 @@ func (b *buffer) Write(p []byte) (int, error) {
 
 // room returns the last chunk, which has space for n more bytes.
 func (b *buffer) room(n int) *chunk {
-	if len(b.chunks) > 0 {
-		if c := b.chunks[len(b.chunks)-1]; cap(c.data)-len(c.data) >= n {
-			return c
-		}
+	if c := b.last; c != nil && cap(c.data)-len(c.data) >= n {
+		return c
 	}
 	c := b.pool.get(max(n, int(min(b.size, doubling)), int(min(b.size/4, maxChunk))))
 	c.offset = b.size
-	b.chunks = append(b.chunks, c)
+	b.chunks, b.last = append(b.chunks, c), c
 	b.memory += int64(cap(c.data))
 	return c
 }

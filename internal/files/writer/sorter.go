@@ -29,8 +29,9 @@ const (
 type group struct {
 	destination string
 	window      commit.Window
-	open        []*file // one for each shard that has had a record
-	turn        int     // which of them takes the next
+	open        []*file  // one for each shard that has had a record
+	one         [1]*file // the room of open, while one is enough
+	turn        int      // which of them takes the next
 	closed      []*file
 }
 
@@ -136,7 +137,7 @@ func (s *sorter) groupAt(t commit.Millis) *group {
 	if g == nil {
 		key := string(s.key)
 		g = &group{destination: key[:length], window: commit.Window{Start: start, Latest: t}}
-		s.byKey[key], s.groups = g, append(s.groups, g)
+		g.open, s.byKey[key], s.groups = g.one[:0], g, append(s.groups, g)
 	}
 	g.window.Latest = max(g.window.Latest, t)
 	return g
