@@ -114,7 +114,7 @@ func (a *Assembler) add(m *Message, f frame) (Entry, bool, error) {
 	delete(a.unfinished, m.Subject)
 	if f.Part > 0 {
 		if p == nil || p.last.Counter != f.Counter || p.last.Part != f.Part-1 {
-			return Entry{}, false, &DamageError{a.stream, m.Subject, m.Seq, "the earlier parts of its entry are missing"}
+			return Entry{}, false, &DamageError{a.stream, m.Subject, m.Seq, PartsMissing}
 		}
 		data = append(p.data, data...)
 	}

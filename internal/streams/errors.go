@@ -43,6 +43,9 @@ func (e *LostError) Error() string {
 	return fmt.Sprintf("NATS has lost acknowledged writes of stream %s: %s", e.Stream, e.Detail)
 }
 
+// PartsMissing is the Detail of a DamageError for a message whose entry has lost its start.
+const PartsMissing = "the earlier parts of its entry are missing"
+
 // DamageError says that a stored message is damaged, or of a newer version.
 type DamageError struct {
 	Stream, Subject string

@@ -43,12 +43,14 @@ type verdict struct {
 
 // A verdictReader follows that log beside a reader of the source.
 type verdictReader struct {
+	source  *Source
 	stream  *streams.Stream
 	log     *streams.Reader
 	entries *streams.Assembler
 	through uint64 // the source sequence up to which pending has all that is not used yet
 	pending []verdict
 	missed  []streams.Gap // by the judge
+	found   bool          // it has had a message of the log
 	marked  uint64        // the source sequence up to which batches have been given out
 }
 
@@ -59,7 +61,7 @@ func (s *Source) readVerdicts(ctx context.Context, from uint64) *verdictReader {
 	}
 	c := s.layout.Dedupe()
 	what := streams.Range{Subjects: []string{s.layout.Verdicts()}, Gaps: streams.IgnoreGaps} // the entries are chained
-	return &verdictReader{stream: c.Stream, log: c.Read(ctx, what), entries: c.Assembler(), through: from - 1, marked: from - 1}
+	return &verdictReader{source: s, stream: c.Stream, log: c.Read(ctx, what), entries: c.Assembler(), through: from - 1, marked: from - 1}
 }
 
 // Unjudged returns the source as it is before --dedupe. Its readers go on past the pipeline's
@@ -119,14 +121,17 @@ func (v *verdictReader) more(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading which records are duplicates: %w", err)
 	}
+	if v.found = v.found || len(batch.Messages) > 0; !v.found {
+		return v.checkEmpty(ctx)
+	}
 	for i := range batch.Messages {
 		entry, complete, err := v.entries.Add(&batch.Messages[i])
-		if err != nil {
-			// Not a halt: a trim may have taken the start of an entry that is not needed.
-			return errors.New(err.Error())
+		// A trim may have taken the start of an entry. The next one shows whether that was needed.
+		if damage, ok := errors.AsType[*streams.DamageError](err); err != nil && (!ok || damage.Detail != streams.PartsMissing) {
+			return err
 		}
 		if complete && entry.Position.Seq > v.through {
-			if err := v.take(entry); err != nil {
+			if err := v.take(ctx, entry); err != nil {
 				return err
 			}
 		}
@@ -134,12 +139,36 @@ func (v *verdictReader) more(ctx context.Context) error {
 	return nil
 }
 
-func (v *verdictReader) take(e streams.Entry) error {
+// checkEmpty tells a log that the judge has yet to begin from one that was purged. An idle judge would not notice.
+func (v *verdictReader) checkEmpty(ctx context.Context) error {
+	judged, err := v.stream.Log(v.source.layout.Seen()).Peek(ctx)
+	if err != nil || judged.Seq <= v.through {
+		return err
+	}
+	if last, err := v.stream.Last(ctx, v.source.layout.Verdicts()); err != nil || last != nil {
+		return err
+	}
+	return v.lacks(ctx, judged.Seq)
+}
+
+// lacks is the error for verdicts that are gone, up to a source sequence. The log is trimmed behind the
+// stages, so that is a loss unless they have passed it, and this reader is an attempt that has lost.
+func (v *verdictReader) lacks(ctx context.Context, last uint64) error {
+	detail := fmt.Sprintf("it no longer says which of the source's sequences %d to %d hold duplicates", v.through+1, last)
+	switch passed, _, err := v.source.pipeline.Reached(ctx); {
+	case err != nil:
+		return err
+	case passed < last:
+		return &streams.LostError{Stream: v.stream.Name(), Detail: detail}
+	}
+	return fmt.Errorf("reading stream %s: %s", v.stream.Name(), detail)
+}
+
+func (v *verdictReader) take(ctx context.Context, e streams.Entry) error {
 	r := varint.NewReader(e.Data)
 	err := versioned.Check(int(r.Uint()), verdictsVersion)
 	if follows := r.Uint(); err == nil && follows > v.through {
-		// Not a halt: the log is trimmed behind the stages, and this may be an attempt that has lost.
-		return fmt.Errorf("stream %s no longer says which of the sequences %d to %d hold duplicates", v.stream.Name(), v.through+1, follows)
+		return v.lacks(ctx, follows)
 	}
 	for err == nil && len(r.Rest()) > 0 {
 		if next := (verdict{r.Uint(), r.Bytes()}); len(next.duplicates) > 0 {

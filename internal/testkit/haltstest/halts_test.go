@@ -286,6 +286,22 @@ func natsWays() []way {
 			r.purge(r.p.Meta().Name(), jetstream.WithPurgeSubject(r.p.ReplayEntries(stage)))
 		}
 	}
+	// The keyed stage goes ahead, and its process stays the judge, which has no reason to look at its logs.
+	verdicts := func(keep uint64) func(*rig) {
+		return func(r *rig) {
+			worker := r.start("keyed-worker")
+			defer worker.Stop()
+			for range 2 {
+				r.send(2)
+				r.awaitKeyed()
+			}
+			r.purge(r.p.Dedupe().Name(), jetstream.WithPurgeSubject(r.p.Verdicts()), jetstream.WithPurgeKeep(keep))
+			writer := r.start("writer")
+			defer writer.Stop()
+			r.must(r.p.Flush(r.t.Context(), uint64(r.sent)))
+			r.halts(control.WritesLost)
+		}
+	}
 	shuffle := garbled(func(p *control.Pipeline) string { return p.Shuffle().Group(0) })
 	return []way{
 		{control.WritesLost, "the checkpoint", orders + both, then("create", garbled(func(p *control.Pipeline) string { return p.Meta().Subject("checkpoint") }))},
@@ -307,6 +323,8 @@ func natsWays() []way {
 		{control.WritesLost, "the state", orders + state, stateLost(garbled(func(p *control.Pipeline) string { return p.States().Group(0) }))},
 		{control.WritesLost, "the values of dedupe", orders + files + " --dedupe id", then("--fresh-state", garbled((*control.Pipeline).Seen))},
 		{control.WritesLost, "the values of dedupe purged", orders + files + " --dedupe id", then("--fresh-state", func(r *rig) { r.purge(r.p.Dedupe().Name(), jetstream.WithPurgeSubject(r.p.Seen())) })},
+		{control.WritesLost, "the verdicts of dedupe purged", orders + both + " --dedupe id", stateLost(verdicts(0))},
+		{control.WritesLost, "the verdicts of dedupe purged but for the last", orders + both + " --dedupe id", stateLost(verdicts(1))},
 		{control.WritesLost, "state, with the only copy of a published file", both, func(r *rig, halt func()) {
 			shuffle(r)
 			r.publish(200)
