@@ -69,7 +69,7 @@ func NewRegistry(js jetstream.JetStream) (*Registry, error) {
 			case <-hint:
 				wait = firstPoll
 			case <-time.After(wait):
-				wait = min(4*wait, lastPoll)
+				wait = min(2*wait, lastPoll)
 			case <-ctx.Done():
 			}
 			_ = r.poll(ctx) // the loops meet the same outage, and report it
