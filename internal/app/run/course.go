@@ -37,7 +37,7 @@ func (c *Continuation) decide(ctx context.Context, p *control.Pipeline, inPlace 
 		course.Start = start
 	}
 	course.Rereads = course.Start == 0 && found.Whole
-	course.Origin = source.Origin{Stream: p.Source.Stream, Created: c.origin.Created, First: start, Held: c.origin.Held, Stop: c.origin.Stop}
+	course.Origin = source.Origin{Stream: p.Source.Stream, Created: c.origin.Created, First: start, Held: c.origin.Held, Mark: c.origin.Mark, Stop: c.origin.Stop}
 	if course.Start == 0 {
 		course.Origin.Held = c.kept.Source.Held // or what has been deleted since then would pass for holes from before
 	}

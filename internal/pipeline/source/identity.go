@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -64,15 +63,33 @@ func (s *Source) recognize(ctx context.Context, info *jetstream.StreamInfo) erro
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(traces, func(t Trace) bool { return t.Created.Equal(info.Created) }) {
-		if err := s.checkCopy(ctx, info, append(traces, Trace{Through: s.Held}), restored); err != nil {
-			return err
-		}
+	read, err := s.wasRead(ctx, info, append(traces, Trace{Stamp: Stamp{s.Created, s.Mark}}))
+	if err == nil && !read {
+		err = s.checkCopy(ctx, info, append(traces, Trace{Through: s.Held}), restored)
+	}
+	if err != nil {
+		return err
 	}
 	s.identity.mu.Lock()
 	defer s.identity.mu.Unlock()
 	s.identity.created = info.Created
 	return nil
+}
+
+// wasRead reports whether a trace was left in this very stream. The servers of a cluster need not
+// agree on when that was restored, but only it can hold a marked message that is younger than itself.
+func (s *Source) wasRead(ctx context.Context, info *jetstream.StreamInfo, traces []Trace) (bool, error) {
+	for _, t := range traces {
+		if t.Created.Equal(info.Created) {
+			return true, nil
+		}
+		if t.Mark.Time > info.Created.UnixNano() {
+			if found, err := s.MarkAt(ctx, t.Mark.Seq); err != nil || found == t.Mark {
+				return err == nil, err
+			}
+		}
+	}
+	return false, nil
 }
 
 // checkCopy holds a stream with another creation time against the traces. Where
@@ -136,10 +153,14 @@ func (s *Source) compare(ctx context.Context, info *jetstream.StreamInfo, t Trac
 
 // MarkAt returns the mark of the message at a sequence, or the zero Mark if that is gone.
 func (s *Source) MarkAt(ctx context.Context, seq uint64) (record.Mark, error) {
+	return markAt(ctx, s.stream, seq)
+}
+
+func markAt(ctx context.Context, stream *streams.Stream, seq uint64) (record.Mark, error) {
 	if seq == 0 {
 		return record.Mark{}, nil
 	}
-	m, err := s.stream.Next(ctx, ">", seq)
+	m, err := stream.Next(ctx, ">", seq)
 	if err != nil || m == nil || m.Seq != seq {
 		return record.Mark{}, err
 	}
@@ -178,7 +199,9 @@ func (s *Source) CheckMark(ctx context.Context, mark record.Mark) error {
 func (s *Source) Stamp(ctx context.Context, last Stamp, through uint64) Stamp {
 	s.identity.mu.Lock()
 	created := cmp.Or(s.identity.created, s.Created)
-	due := !created.Equal(last.Created) || through > last.Mark.Seq && time.Since(s.identity.stamped) >= stampEvery
+	// A mark from before a restore does not show that later messages were read in the restored stream.
+	stale := time.Since(s.identity.stamped) >= stampEvery || last.Mark.Time < created.UnixNano()
+	due := !created.Equal(last.Created) || through > last.Mark.Seq && stale
 	if due && through > 0 {
 		s.identity.stamped = time.Now()
 	}

@@ -31,6 +31,9 @@ func Inspect(ctx context.Context, js jetstream.JetStream, s *spec.Spec, name str
 		return Origin{}, err
 	}
 	origin := Origin{Stream: name, Created: info.Created, First: max(info.State.FirstSeq, expired+1), Held: info.State.LastSeq, Floats: true, Empty: info.State.Msgs == 0}
+	if origin.Mark, err = markAt(ctx, streams.Bind(js, name), origin.Held); err != nil {
+		return origin, err
+	}
 	err = origin.bound(ctx, streams.Bind(js, name), info, s)
 	return origin, err
 }

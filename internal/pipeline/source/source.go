@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/layout"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/streams"
 )
 
@@ -28,6 +29,8 @@ type Origin struct {
 	// Floats, those up to it may expire until a stage has made records durable.
 	Held   uint64 `json:"held,omitempty"`
 	Floats bool   `json:"floats,omitempty"`
+	// Mark is that of its last message when Created was read.
+	Mark record.Mark `json:"mark,omitzero"`
 	// Empty says that it held no message then.
 	Empty    bool     `json:"empty,omitempty"`
 	Accepted Accepted `json:"accepted,omitzero"`
