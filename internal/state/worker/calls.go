@@ -68,9 +68,6 @@ func (w *worker) advanceAll(ctx context.Context, now time.Time) error {
 	if w.p.Spec.Handler == "" {
 		return w.advanceEach(now)
 	}
-	for _, g := range w.owned {
-		w.tend(g, now)
-	}
 	t, result := &turn{done: make(chan struct{})}, make(chan error, 1)
 	t.ctx, t.cancel = context.WithCancel(ctx)
 	w.calls.turn, w.calls.more = t, false

@@ -3,6 +3,7 @@ package worker_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -10,8 +11,11 @@ import (
 
 	"github.com/millrace/millrace/event"
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/deadletter"
+	"github.com/millrace/millrace/internal/pipeline/deadletter/backlog"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/worker"
+	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/keyed"
 )
 
@@ -159,4 +163,48 @@ func TestAHungGroupsInputHoldsUpNoOtherAndIsNotLost(t *testing.T) {
 		r.checkCounts()
 		r.checkOutputs()
 	})
+}
+
+func TestAHungReplayHoldsUpNoOtherGroupsReplays(t *testing.T) {
+	s := echoSpec()
+	s.HandlerTimeout = time.Hour
+	r := newRig(t, s)
+	var mended atomic.Bool
+	release := make(chan struct{})
+	r.startWith("a", keyed.Define("echo", keyed.Func(func(c *keyed.Context, state *counter, e event.Event) error {
+		if !mended.Load() {
+			return keyed.Permanent(errors.New("refused"))
+		} else if c.Key() == "bad" {
+			select {
+			case <-release:
+			case <-c.Context().Done():
+			}
+		}
+		return echo(c, state, e)
+	})))
+	keys := []string{"bad", "key0"}
+	if r.groupOf(keys[0]) == r.groupOf(keys[1]) {
+		t.Fatal("the keys share a group")
+	}
+	for _, key := range keys {
+		r.want[key] = 1
+		r.sendTo(key, 1)
+	}
+	r.wait()
+	mended.Store(true)
+	for _, key := range keys {
+		letters := r.deadLetters()
+		at := slices.IndexFunc(letters, func(l deadletter.Letter) bool { return strings.Contains(string(l.Data), key) })
+		b, err := backlog.Open(t.Context(), r.p, nil, deadletter.Filter{IDs: []string{letters[at].ID}})
+		r.must(err)
+		_, err = b.Replay(t.Context())
+		r.must(err)
+	}
+	natstest.Eventually(t, "the second replay", func() bool { return len(r.messages(r.p.Out())) == 1 })
+	r.want["bad"]++
+	r.sendTo("bad", 2)
+	close(release)
+	r.finish()
+	r.checkCounts()
+	r.checkOutputs()
 }

@@ -35,6 +35,8 @@ type group struct {
 	digests []*engine.Digest // see digested
 	behind  bool             // its input after read is being passed over
 
+	inReplay bool // it has stopped within an entry of the replays
+
 	// Why the group cannot go on. At most one of these holds.
 	full      bool // it must commit first
 	later     bool // the turn is over

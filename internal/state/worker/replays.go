@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/deadletter"
@@ -23,28 +24,31 @@ type replays struct {
 	byGroup       [][]*deadletter.Replay // nil without an entry
 }
 
-// nextReplays returns the least position of the worker's groups, and whether the entry that
-// follows it is due and not in hand.
-func (w *worker) nextReplays() (position uint64, load bool) {
+// nextReplays returns the least position of the worker's groups that are not stuck for now, and
+// whether the entry that follows it is due and not in hand.
+func (w *worker) nextReplays(now time.Time) (position uint64, load bool) {
 	head := w.state.Due().Keyed.Settled
 	if head == 0 || w.p.Check(w.state) != nil { // what follows a barrier is for the next loop
 		return 0, false
 	}
-	position = math.MaxUint64
+	position, wanted := math.MaxUint64, false
 	for _, g := range w.owned {
-		if !g.finished {
+		if g.finished {
+			continue
+		}
+		if wanted = wanted || g.replays.Seq == w.replays.from; !g.inCall() && (g.failure == nil || !now.Before(g.retryAt)) {
 			position = min(position, g.replays.Seq)
 		}
 	}
-	if position != w.replays.from {
+	if !wanted || position != w.replays.from && position < head {
 		w.replays.byGroup = nil
 	}
 	return position, position < head && w.replays.byGroup == nil
 }
 
-// loadReplays takes the next entry in hand, once every group has applied the one before.
-func (w *worker) loadReplays(ctx context.Context) error {
-	position, load := w.nextReplays()
+// loadReplays takes the next entry in hand, once every such group has applied the one before.
+func (w *worker) loadReplays(ctx context.Context, now time.Time) error {
+	position, load := w.nextReplays(now)
 	if !load {
 		return nil
 	}
@@ -101,7 +105,10 @@ func (w *worker) groupOf(r *record.Record) int {
 
 // applyReplays takes a group through the entry in hand, unless one of its records holds it.
 func (w *worker) applyReplays(g *group) error {
-	if w.replays.byGroup == nil || g.replays.Seq != w.replays.from || g.held() || g.finished {
+	if g.held() || g.finished {
+		return nil
+	} else if w.replays.byGroup == nil || g.replays.Seq != w.replays.from {
+		g.later = g.inReplay // no event overtakes the one that it was stuck on
 		return nil
 	}
 	from, others := g.replays.Index, w.pending-g.state.Pending()
@@ -111,7 +118,7 @@ func (w *worker) applyReplays(g *group) error {
 		w.applied += applied
 		g.attempts = 0
 	}
-	if refusal != nil {
+	if g.inReplay = refusal != nil; g.inReplay {
 		return w.hold(g, refusal)
 	}
 	g.replays = streams.Position{Seq: w.replays.through}

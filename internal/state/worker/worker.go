@@ -158,7 +158,10 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 	if !w.ahead.time.IsZero() && w.through >= w.ahead.seq && w.input.batches != nil {
 		w.highWater, w.ahead = w.ahead, highWater{}
 	}
-	if err := w.loadReplays(ctx); err != nil {
+	for _, g := range w.owned {
+		w.tend(g, now)
+	}
+	if err := w.loadReplays(ctx, now); err != nil {
 		return wake, false, err
 	}
 	if err := w.advanceAll(ctx, now); err != nil {
@@ -175,7 +178,7 @@ func (w *worker) step(ctx, writeCtx context.Context) (wake time.Time, full bool,
 			wake = earliest(wake, g.retryAt)
 		}
 	}
-	if _, more := w.nextReplays(); more || reread || w.calls.more {
+	if _, more := w.nextReplays(now); more || reread || w.calls.more {
 		wake = now
 	}
 	w.paceApplied(now)
