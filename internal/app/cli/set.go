@@ -6,6 +6,8 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
@@ -22,6 +24,7 @@ with - standard input, has a handler's whole state, or the aggregates that are t
   millrace set totals ann --delete`,
 		Args: arguments(2, 3),
 	}
+	cmd.SetFlagErrorFunc(keyLikeAFlag)
 	erase := cmd.Flags().Bool("delete", false, "erase the key's state, timers and open windows")
 	now := cmd.Flags().Bool("now", false, "go ahead of the events that wait, as when the key's group is stuck")
 	_ = cmd.Flags().SetAnnotation("delete", noVariable, nil)
@@ -34,7 +37,7 @@ with - standard input, has a handler's whole state, or the aggregates that are t
 			return spec.Errorf("give the key's state as JSON, or --delete")
 		case *erase:
 		case args[1] == "-":
-			if state, err = io.ReadAll(io.LimitReader(a.stdin, 2*handler.MaxStateSize)); err != nil {
+			if state, err = io.ReadAll(io.LimitReader(transform.NewReader(interruptible(ctx, a.stdin), unicode.BOMOverride(transform.Nop)), 2*handler.MaxStateSize)); err != nil {
 				return err
 			}
 		default:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +23,7 @@ func (a *app) stateCommand() *cobra.Command {
   millrace state totals ann`,
 		Args: arguments(1, 2),
 	}
+	cmd.SetFlagErrorFunc(keyLikeAFlag)
 	prefix := cmd.Flags().String("prefix", "", "print only the keys that start with this `text`")
 	_ = cmd.Flags().SetAnnotation("prefix", noVariable, nil) // MILLRACE_PREFIX is that of files
 	a.addJSONLinesFlag(cmd)
@@ -45,6 +47,14 @@ func (a *app) stateCommand() *cobra.Command {
 		return err
 	})
 	return cmd
+}
+
+// keyLikeAFlag explains the error for a key such as -5.
+func keyLikeAFlag(_ *cobra.Command, err error) error {
+	if strings.HasPrefix(err.Error(), "unknown shorthand flag") {
+		return fmt.Errorf("%w; if that is a key, put -- before it, after any flags", err)
+	}
+	return err
 }
 
 func (a *app) printState(ctx context.Context, p *control.Pipeline, prefix string) error {

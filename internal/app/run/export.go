@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"path/filepath"
 	"strings"
@@ -38,6 +39,9 @@ func (h Host) OpenFile(ctx context.Context, url string) (File, error) {
 	}
 	f := File{URL: url}
 	if at.Bucket == "" {
+		if info, err := os.Stat(at.Path); err == nil && info.IsDir() {
+			return f, spec.Errorf("%s is a folder; name a file in it", url)
+		}
 		at.Path, f.Name = filepath.Split(at.Path)
 	} else {
 		at.Path, f.Name = path.Split(at.Path)

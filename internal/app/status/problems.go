@@ -153,7 +153,7 @@ func unserved(role string, s *spec.Spec, tooOld []control.Process) Problem {
 	case role == control.KeyedWorker && s.Handler != "":
 		return Problem{
 			Kind: NoHandler, Text: fmt.Sprintf("no live keyed-worker has the handler %q", s.Handler),
-			Remedy: "start keyed-worker from a binary that passes it to millrace.Main",
+			Remedy: "start keyed-worker from a binary that passes it to millrace.Main, or a service that gives it to millrace.Serve",
 		}
 	}
 	return Problem{Kind: NoProcess, Text: "no live " + role + " serves this pipeline", Remedy: "start `millrace " + role + "`"}

@@ -66,6 +66,9 @@ func (s Spec) CheckChange(next Spec) error {
 
 // instead says what to do in place of changing a fixed setting.
 func (s Spec) instead(d Difference) string {
+	if d.Name == "partitioner" || d.Name == "skip-shuffle" {
+		return "create a new pipeline for it with this one's state: `millrace pause " + s.Name + "`, `millrace export " + s.Name + " FILE`, and `millrace create NEW --restore FILE` with that setting"
+	}
 	if d.Name != "stream" && s.Stream != "" {
 		return "create a new pipeline for it, with --start at the sequence after the one at which `millrace pause " + s.Name + "` stops this one"
 	}

@@ -62,9 +62,14 @@ func (t term) set(of *total, value []byte) (err error) {
 			return errors.New("a count is a whole number from 0")
 		}
 	case sum, minimum, maximum:
-		isNumber := value[0] == '-' || value[0] >= '0' && value[0] <= '9'
-		if !isNumber || bytes.ContainsAny(value, "eE") || len(value) > record.MaxNumberDigits {
-			return fmt.Errorf("it takes null, or a number of up to %d digits with no exponent", record.MaxNumberDigits)
+		kind := record.String
+		if value[0] == '-' || value[0] >= '0' && value[0] <= '9' {
+			kind = record.Number
+		} else if value[0] != '"' {
+			return errors.New("it takes a number, or null")
+		}
+		if value, err = (record.Value{Kind: kind, Raw: value}).AppendNumber(nil, record.Plain); err != nil {
+			return err
 		}
 		of.number, _ = decimal.Parse(value)
 	case first, last:

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/state/engine"
@@ -48,7 +50,9 @@ func NewMend(ctx context.Context, p *control.Pipeline, key string, state []byte,
 	default:
 		answer, err = wire.Ask(ctx, p.Conn(), fitSubject(p), state)
 	}
-	if err != nil {
+	if errors.Is(err, nats.ErrNoResponders) {
+		return m, fmt.Errorf("the state must be checked against handler %s: start a worker that has it, or give this command to its binary", p.Spec.Handler)
+	} else if err != nil {
 		return m, fmt.Errorf("checking the state against handler %s: %w", p.Spec.Handler, err)
 	}
 	if m.value = handler.Stamp(answer.Version, answer.State); answer.Version > 0 {
