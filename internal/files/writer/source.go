@@ -48,6 +48,7 @@ func (r *run) read(ctx context.Context, bundle commit.Bundle, p *program.Program
 			}
 		}
 		through = batch.Through
+		reader.Recycle(batch)
 	}
 	return nil
 }

@@ -214,7 +214,7 @@ func Sample(ctx context.Context, js jetstream.JetStream, origin Origin, s *spec.
 			return messages, err
 		}
 		if after = m.Seq; source.packed {
-			if whole, err := source.restore(ctx, m); err != nil {
+			if whole, err := source.restore(ctx, m, nil); err != nil {
 				return nil, err
 			} else if !whole || len(m.Data) == 0 {
 				continue

@@ -38,8 +38,8 @@ func (s *Source) compressed(m *streams.Message) bool {
 }
 
 // restore gives a message of a published file its body, unless that is damaged or lacks a piece.
-func (s *Source) restore(ctx context.Context, m *streams.Message) (whole bool, err error) {
-	if err := s.loadSpan(m); err != nil {
+func (s *Source) restore(ctx context.Context, m *streams.Message, spare *spares) (whole bool, err error) {
+	if err := s.loadSpan(m, spare); err != nil {
 		return false, err
 	}
 	if whole, err := s.loadBlob(ctx, m); !whole || !s.compressed(m) {
@@ -50,7 +50,7 @@ func (s *Source) restore(ctx context.Context, m *streams.Message) (whole bool, e
 	}
 	size, damage := s2.DecodedLen(m.Data)
 	if damage == nil && size <= 2*record.MaxRecordBytes {
-		m.Data, damage = s2.Decode(nil, m.Data)
+		m.Data, damage = s2.Decode(spare.take(size), m.Data)
 		whole = damage == nil
 	}
 	delete(m.Header, compressedHeader)

@@ -19,7 +19,7 @@ func (s *Source) Count(ctx context.Context, after uint64) (records int64, exact 
 		}
 		sp, _ := s.spanOf(m)
 		if records += int64(sp.records); s.packed && sp.size == 0 {
-			if _, err := s.restore(ctx, m); err != nil {
+			if _, err := s.restore(ctx, m, nil); err != nil {
 				return records, false, err
 			}
 		}

@@ -19,6 +19,7 @@ type Reader struct {
 	s        *Source
 	cancel   context.CancelFunc
 	pending  streams.Batch
+	spare    spares
 	bounds   bounds
 	settler  settler
 	verdicts *verdictReader // nil without --dedupe
@@ -106,7 +107,7 @@ func (r *Reader) unpack(ctx context.Context) (n int, err error) {
 			n++
 			continue
 		}
-		whole, err := r.s.restore(ctx, m)
+		whole, err := r.s.restore(ctx, m, &r.spare)
 		if err != nil {
 			return 0, err
 		}

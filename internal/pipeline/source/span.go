@@ -54,7 +54,7 @@ func (s *Source) spanOf(m *streams.Message) (sp span, err error) {
 
 // loadSpan gives m the data that it stands for, if any. A file that is not as it was is no gap,
 // since the right one may be put back: it is the caller's mistake.
-func (s *Source) loadSpan(m *streams.Message) error {
+func (s *Source) loadSpan(m *streams.Message, spare *spares) error {
 	sp, err := s.spanOf(m)
 	if sp.size == 0 {
 		return err
@@ -62,7 +62,7 @@ func (s *Source) loadSpan(m *streams.Message) error {
 	if s.pipeline == nil || s.pipeline.InPlace() == nil {
 		return NotInPlace(s.Stream)
 	}
-	data := make([]byte, sp.size)
+	data := spare.take(sp.size)
 	name, err := s.pipeline.InPlace().ReadAt(s.inputOf(m.Subject), data, sp.offset)
 	if err == nil && crc32.ChecksumIEEE(data) != sp.crc {
 		err = fmt.Errorf("its bytes from %d on have changed", sp.offset)
