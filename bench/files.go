@@ -18,10 +18,10 @@ func filesJobs() []job {
 		"stream-files", "1M single-event messages, from JetStream to gzip on MinIO in 8 destinations",
 		[]side{{"millrace", streamToFiles(single), often}, {"bare", bareConsumer(single), often}, {"bento", bento(single), once}},
 		[]figure{
-			relative("millrace", "bento", rate, atLeast(5), atLeast(10)),
+			relative("millrace", "bento", rate, atLeast(7), atLeast(10)),
 			absolute("millrace", peak, atMost(300)),
 			relative("millrace", "bento", outputSize),
-			relative("millrace", "bare", rate, atLeast(0.6), atLeast(0.9)),
+			relative("millrace", "bare", rate, atLeast(0.85), atLeast(0.95)),
 		},
 	}, {
 		"file-files", "1M events from a file to gzip files in 8 destinations of a directory, and how the cost grows",
@@ -36,7 +36,8 @@ func filesJobs() []job {
 			absolute("base", peak, atMost(400)),
 			relative("10x-events", "base", peak, atMost(noMoreMemory)),
 			relative("10k-destinations", "base", peak, atMost(noMoreMemory)),
-		}, growth("10x-events", "10x-destinations", "10k-destinations")...),
+			relative("10k-destinations", "base", seconds, atMost(10), atMost(5)),
+		}, growth("10x-events", "10x-destinations")...),
 	}, {
 		"formats", "1M events from a file to a directory, in other formats and in windows",
 		[]side{
