@@ -58,6 +58,9 @@ func (e *ends) drop(bound int64) (seq uint64) {
 func claim(ctx context.Context, p *control.Pipeline, owner string, j *judge) (*logs, error) {
 	c := p.Dedupe()
 	l := &logs{p: p, seen: c.Log(p.Seen()), verdicts: c.Log(p.Verdicts())}
+	if err := l.checkPurged(ctx); err != nil {
+		return nil, err
+	}
 	for _, log := range []*streams.Log{l.seen, l.verdicts} {
 		if _, err := log.Claim(ctx, owner); err != nil {
 			return nil, err
@@ -82,6 +85,23 @@ func claim(ctx context.Context, p *control.Pipeline, owner string, j *judge) (*l
 	l.verdictEnds.note(l.verdicts.Seq(), int64(l.through), 0)
 	l.through = max(l.through, p.Source.First-1)
 	return l, err
+}
+
+// checkPurged tells logs that were purged from new ones. To judge everything again brings them
+// back only while the source still has its start.
+func (l *logs) checkPurged(ctx context.Context) error {
+	c := l.p.Dedupe()
+	info, err := c.Info(ctx)
+	if err != nil || info.State.LastSeq == 0 || info.State.Msgs > 0 {
+		return err
+	}
+	if start, err := l.p.Source.MarkAt(ctx, max(l.p.Source.First, 1)); err != nil || start.Seq != 0 {
+		return err
+	}
+	if _, done, err := l.p.Reached(ctx); err != nil || done {
+		return err
+	}
+	return &streams.LostError{Stream: c.Name(), Detail: "it was purged, and the source no longer has the values that it had seen"}
 }
 
 // replay reads the log of values, which is trimmed by age and has no snapshot. It returns its last

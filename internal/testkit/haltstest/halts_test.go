@@ -323,6 +323,10 @@ func natsWays() []way {
 		{control.WritesLost, "the state", orders + state, stateLost(garbled(func(p *control.Pipeline) string { return p.States().Group(0) }))},
 		{control.WritesLost, "the values of dedupe", orders + files + " --dedupe id", then("--fresh-state", garbled((*control.Pipeline).Seen))},
 		{control.WritesLost, "the values of dedupe purged", orders + files + " --dedupe id", then("--fresh-state", func(r *rig) { r.purge(r.p.Dedupe().Name(), jetstream.WithPurgeSubject(r.p.Seen())) })},
+		{control.WritesLost, "all of dedupe purged, and the source's start", orders + files + " --dedupe id", then("--fresh-state", func(r *rig) {
+			r.purge(r.p.Dedupe().Name())
+			r.purge("ORDERS", jetstream.WithPurgeSequence(3))
+		})},
 		{control.WritesLost, "the verdicts of dedupe purged", orders + both + " --dedupe id", stateLost(verdicts(0))},
 		{control.WritesLost, "the verdicts of dedupe purged but for the last", orders + both + " --dedupe id", stateLost(verdicts(1))},
 		{control.WritesLost, "state, with the only copy of a published file", both, func(r *rig, halt func()) {
