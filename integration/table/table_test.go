@@ -175,7 +175,7 @@ func TestACatalogGoesDownAndAnotherEngineMaintainsTheTable(t *testing.T) {
 	r.awaitStatus("down for maintenance")
 	catalog.Down.Store(false)
 	r.millrace("pause orders")
-	r.python("engine.py", catalog.URL, "sales.orders", "maintain")
+	r.python("engine.py", catalog.URL, "sales.orders", "rewrite", "append", "expire")
 	r.millrace("delete orders")
 	r.publish(5, "")
 	r.millrace("create orders --continue --to out")
@@ -190,6 +190,27 @@ func TestACatalogGoesDownAndAnotherEngineMaintainsTheTable(t *testing.T) {
 	if seen := finalizer.Stderr() + r.millrace("spec orders") + r.millrace("status orders --json"); strings.Contains(seen, "dummy-") {
 		t.Errorf("a secret shows in:\n%s", seen)
 	}
+}
+
+func TestAnExpiryHidesNoRollbackAndOverwriteAsksForOthersRecords(t *testing.T) {
+	catalog := catalogtest.Start(t)
+	r := newRig(t)
+	r.millrace("create orders --stream ORDERS --to out --table iceberg --window 1h --catalog " + catalog.URL + " --table-name sales.orders")
+	r.Start("millrace", "writer")
+	r.Start("millrace", "finalizer")
+	r.publish(5, "")
+	r.commit()
+	r.python("engine.py", catalog.URL, "sales.orders", "append", "expire")
+	r.publish(1, "")
+	r.commit()
+	r.python("engine.py", catalog.URL, "sales.orders", "rollback", "append", "append", "expire")
+	r.publish(1, "")
+	r.Start("millrace", "pause", "orders")
+	r.awaitStatus("was rolled back")
+
+	r.millrace("delete orders")
+	overwrite := "run --name orders --stream ORDERS --to out --overwrite"
+	r.wantIn(r.Start("millrace", strings.Fields(overwrite)...).Want(2).Stderr(), "with 5 records in", "3 records that other engines wrote", "--yes")
 }
 
 func TestALostTableHaltsUntilItIsRestored(t *testing.T) {

@@ -61,7 +61,11 @@ func (t *term) addToTable(ctx context.Context, manifests []*commit.Manifest) err
 func (t *term) haltIfBroken(err error) error {
 	if broken, ok := errors.AsType[*table.Error](err); ok {
 		name := t.p.Spec.Name
-		named := strings.NewReplacer("run millrace update", "run `millrace update "+name+"`", "run millrace rebuild", "run `millrace rebuild "+name+"`")
+		next := "run `millrace update " + name + "`"
+		if t.silent { // a takeover's pipeline may not exist yet
+			name, next = spec.Quote(t.p.Spec.To), "give this command again"
+		}
+		named := strings.NewReplacer("run millrace update", next, "run millrace rebuild", "run `millrace rebuild "+name+"`")
 		return control.Haltf(control.TableBroken, "%s", named.Replace(broken.Error()))
 	}
 	return err

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/files/commit"
 	"github.com/millrace/millrace/internal/files/format"
 	"github.com/millrace/millrace/internal/files/naming"
+	"github.com/millrace/millrace/objstore"
 )
 
 const (
@@ -83,10 +85,21 @@ func (t *Table) Append(ctx context.Context, round []*commit.Manifest, l Layout) 
 	return t.add(ctx, a, l, func(m *metadata) (done bool, err error) {
 		// Only now: a round that the table holds may have been compacted away.
 		if done, err = t.holds(ctx, m, round); !done && err == nil && a.files == nil {
-			a.files, err = t.describe(ctx, entries, l)
+			if a.files, err = t.describe(ctx, entries, l); errors.Is(err, objstore.ErrNotFound) {
+				err = cmp.Or(t.checkNeverHeld(ctx, entries), err)
+			}
 		}
 		return done, err
 	})
+}
+
+// checkNeverHeld refuses a table that lacks files which a rewrite has taken out of it, and so once had them.
+func (t *Table) checkNeverHeld(ctx context.Context, entries []commit.Entry) error {
+	rewrites, err := ReadRewrites(ctx, t.store)
+	if slices.ContainsFunc(entries, func(e commit.Entry) bool { _, taken := rewrites.Taken[e.Name]; return taken }) {
+		return t.dropped()
+	}
+	return err
 }
 
 // add commits an addition, unless the head holds it. The caller holds mu.

@@ -161,6 +161,20 @@ func TestEachOperationOfARebuildFails(t *testing.T) {
 	})
 }
 
+// Without a catalog, the old table's next version is the new table's next too.
+func TestAnOwnerOfTheOldTableDoesNotCommitToItsNamesake(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		r := start(t)
+		r.append(1)
+		r.check(r.open().Drop(r.Context()))
+		r.check(r.rebuild(r.open()))
+		round := r.round(`"FR"`)
+		r.wantBroken(r.table.Append(r.Context(), round, r.layout), "dropped or replaced")
+		r.check(r.open().Append(r.Context(), round, r.layout))
+		r.wantRecords(0)
+	})
+}
+
 // Each is a rewrite as "sequence: taken > made". The files a, b and c were committed.
 func TestARebuildTellsWhichRewritesWereCommitted(t *testing.T) {
 	t.Parallel()

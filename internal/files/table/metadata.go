@@ -46,6 +46,7 @@ type metadata struct {
 	unknown map[string]json.RawMessage
 	file    string // where it is stored
 	version int64  // without a catalog
+	opening string // of its file, likewise
 }
 
 // whole is an object of which the part in T is understood, and which is written as it was read.

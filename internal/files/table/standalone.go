@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -64,7 +65,11 @@ func (s *standalone) load(ctx context.Context) (*metadata, error) {
 	}
 	head := slices.Max(versions)
 	if s.written != nil && s.written.version == head {
-		return s.written, nil
+		if stands, err := s.stands(ctx, s.written); err != nil {
+			return nil, err
+		} else if stands {
+			return s.written, nil
+		}
 	}
 	s.written = nil
 	data, err := objstore.ReadAll(ctx, s.store, keyOfVersion(head))
@@ -75,8 +80,25 @@ func (s *standalone) load(ctx context.Context) (*metadata, error) {
 	if err != nil {
 		return nil, &Error{err.Error(), "restore that file" + rebuild + update}
 	}
-	m.version = head
+	m.version, m.opening = head, openingOf(data)
 	return m, nil
+}
+
+// openingOf returns enough of a metadata file to tell it from that of another table, whose UUID is among the first fields.
+func openingOf(data []byte) string { return string(data[:min(len(data), 1024)]) }
+
+// stands reports whether a version's file is still that version. A table that was made anew has the same names.
+func (s *standalone) stands(ctx context.Context, m *metadata) (bool, error) {
+	found := make([]byte, len(m.opening))
+	object, err := s.store.Open(ctx, keyOfVersion(m.version))
+	if err == nil {
+		defer object.Close()
+		_, err = object.ReadAt(found, 0)
+	}
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, objstore.ErrNotFound) {
+		return false, err
+	}
+	return string(found) == m.opening, nil
 }
 
 func (s *standalone) create(ctx context.Context, location string, schema *iceberg.Schema, spec partitionSpec, properties map[string]string) error {
@@ -99,7 +121,9 @@ func (s *standalone) commit(ctx context.Context, base *metadata, c change) (*met
 	ours := last(append(strings.Fields(base.Properties[versionsProperty]), fmt.Sprint(next.version)), 2*versionsKept)
 	next.Properties[versionsProperty] = strings.Join(ours, " ")
 
-	if err := s.store.Create(ctx, key, next.encode()); errors.Is(err, objstore.ErrExists) {
+	data := next.encode()
+	next.opening = openingOf(data)
+	if err := s.store.Create(ctx, key, data); errors.Is(err, objstore.ErrExists) {
 		return nil, errConflict
 	} else if err != nil {
 		return nil, err
@@ -109,7 +133,13 @@ func (s *standalone) commit(ctx context.Context, base *metadata, c change) (*met
 	if err != nil {
 		return nil, err
 	}
-	if n := len(versions); n == 0 || versions[n-1] != next.version || base.version > 0 && !slices.Contains(versions, base.version) {
+	follows := len(versions) > 0 && slices.Max(versions) == next.version
+	if follows && base.version > 0 {
+		if follows, err = s.stands(ctx, base); err != nil {
+			return nil, err
+		}
+	}
+	if !follows {
 		return nil, errors.Join(errConflict, s.void(ctx, next))
 	}
 	if err := s.point(ctx, next.version); err != nil {

@@ -80,6 +80,16 @@ func TestADroppedTableComesBackAsItsHaltSays(t *testing.T) {
 	r.wantRecords(0)
 }
 
+func TestATableThatLostItsOnlyRoundAfterACompactionHalts(t *testing.T) {
+	t.Parallel()
+	r := alone(t)
+	round := r.round(`"FR"`, `"FR"`)
+	r.check(r.table.Append(t.Context(), round, r.layout))
+	must(r.table.Compact(t.Context(), keeper, later()))
+	r.check(r.table.Drop(t.Context()))
+	r.wantBroken(r.open().Append(t.Context(), round, r.layout), "dropped", "rebuild")
+}
+
 func TestAProxys404IsNoDroppedTable(t *testing.T) {
 	t.Parallel()
 	r := inCatalog(t)
