@@ -50,7 +50,8 @@ func (d *dictionary) build(c *column) bool {
 	values, start := c.values[:len(c.values)+headBytes], 0
 	for i := range d.indexes {
 		size := c.size(values[start:])
-		h, hash := headOf(values[start:], size), uint64(0)
+		h := headOf(values[start:], size)
+		var hash uint64
 		if size <= headBytes {
 			high, low := bits.Mul64(h.low^salt.low, h.high^salt.high)
 			high, low = bits.Mul64(high^low, 0x9e3779b97f4a7c15)
