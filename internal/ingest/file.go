@@ -9,7 +9,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"os"
 	"runtime"
@@ -33,8 +32,6 @@ const (
 	note1252  = "is not UTF-8, and is read as Windows-1252; if that is wrong, name its --encoding"
 )
 
-var errChanged = errors.New("it changed while it was being read; some of its records may have been added")
-
 // file is one input.
 type file struct {
 	name    string
@@ -43,8 +40,7 @@ type file struct {
 	reading string // of all that decides how the content is cut into records
 	info    input.Info
 
-	size  int64    // as stored; what is appended after Open is not read
-	crc   uint32   // of those bytes
+	sums           // of its bytes as stored; what is appended after Open is not read
 	spool *os.File // for what cannot be read twice
 	live  *pump
 
@@ -140,8 +136,7 @@ func (f *file) spoolFrom(ctx context.Context, src io.Reader, dir string) (err er
 // identify hashes the content. As that takes off the compression, a damaged or
 // endless archive is refused before any of it is published.
 func (f *file) identify(ctx context.Context, src io.Reader) error {
-	stored := &tally{ctx: ctx, src: src}
-	content, err := input.Decompress(stored, f.opt)
+	content, err := input.Decompress(&tally{ctx: ctx, src: io.TeeReader(src, &f.sums)}, f.opt)
 	if err != nil {
 		return err
 	}
@@ -150,7 +145,7 @@ func (f *file) identify(ctx context.Context, src io.Reader) error {
 	if _, err := io.Copy(hash, content); err != nil {
 		return err
 	}
-	f.id, f.size, f.crc = hex.EncodeToString(hash.Sum(nil)[:idBytes]), stored.size, stored.crc
+	f.id = hex.EncodeToString(hash.Sum(nil)[:idBytes])
 	return nil
 }
 
@@ -175,7 +170,7 @@ func (f *file) read(ctx context.Context, use func(*input.Reader, *tally) error) 
 		}
 		defer handle.Close()
 	}
-	return f.parse(&tally{ctx: ctx, src: io.NewSectionReader(handle, 0, f.size), expect: f}, use)
+	return f.parse(&tally{ctx: ctx, src: f.reread(handle)}, use)
 }
 
 func (f *file) parse(stored *tally, use func(*input.Reader, *tally) error) error {
@@ -245,13 +240,11 @@ func ignoreEOF(err error) error {
 	return err
 }
 
-// tally counts and sums the bytes that are read, and stops when ctx ends.
+// tally counts the bytes that are read, and stops when ctx ends.
 type tally struct {
-	ctx    context.Context
-	src    io.Reader
-	expect *file // if set, the end is an error unless the bytes were these
-	size   int64
-	crc    uint32
+	ctx  context.Context
+	src  io.Reader
+	size int64
 }
 
 func (t *tally) Read(p []byte) (int, error) {
@@ -259,9 +252,6 @@ func (t *tally) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := t.src.Read(p)
-	t.size, t.crc = t.size+int64(n), crc32.Update(t.crc, crc32.IEEETable, p[:n])
-	if f := t.expect; f != nil && errors.Is(err, io.EOF) && (t.size != f.size || t.crc != f.crc) {
-		return 0, errChanged
-	}
+	t.size += int64(n)
 	return n, err
 }
