@@ -21,6 +21,9 @@ type Combiner struct {
 	scratch []byte
 }
 
+// mostGarbage is the bytes of moved rows that a combiner may keep however little it holds.
+const mostGarbage = 16 << 10
+
 // NewCombiner returns an empty combiner of an engine that [Engine.Combines].
 func (e *Engine) NewCombiner() *Combiner { return &Combiner{engine: e, table: newTable()} }
 
@@ -30,6 +33,10 @@ func (c *Combiner) Add(projection []byte) (err error) {
 	key := r.Bytes()
 	c.records++
 	c.scratch, err = c.engine.foldAlone(&c.table, c.table.hash(key), key, r.Rest(), c.scratch)
+	// States that change their size leave rows behind, which Size does not count, and a round may last long.
+	if t := &c.table; t.garbage > mostGarbage && t.garbage*2 > len(t.rows) {
+		t.settle()
+	}
 	return err
 }
 
