@@ -13,15 +13,22 @@ import (
 // which leaves the pipeline to any process.
 const leastInPlace = 16 << 20
 
+// WorthReadingInPlace reports whether there is a large, plain file among the inputs.
+func (in *Inputs) WorthReadingInPlace() bool {
+	return slices.ContainsFunc(in.files, (*file).largeAndPlain)
+}
+
+func (f *file) largeAndPlain() bool {
+	return f.live == nil && f.size >= leastInPlace && f.info.Compression == "" && (f.info.Format == input.JSONLines || f.info.Format == input.Text)
+}
+
 // ReadInPlace has Publish leave the records of large, plain files where they are, and add only
-// their places to the stream. It reports whether there is such a file. The pipeline's stages must
-// then run in this process, and read through [Inputs.ReadAt].
-func (in *Inputs) ReadInPlace() (some bool) {
+// their places to the stream. The pipeline's stages must then run in this process, and read
+// through [Inputs.ReadAt].
+func (in *Inputs) ReadInPlace() {
 	for _, f := range in.files {
-		f.inPlace = f.live == nil && f.size >= leastInPlace && f.info.Compression == "" && (f.info.Format == input.JSONLines || f.info.Format == input.Text)
-		some = some || f.inPlace
+		f.inPlace = f.largeAndPlain()
 	}
-	return some
 }
 
 // ReadAt fills data from an offset of the input with the given ID, and returns the input's name.

@@ -31,9 +31,10 @@ func largeFile(start string, oddities ...string) string {
 func publishInPlace(t *testing.T, name string) *control.Pipeline {
 	t.Helper()
 	p, in := controltest.New(t, keyed("", false)), open(t, ingest.Options{}, name)
-	if p.Lend(in); !in.ReadInPlace() {
+	if p.Lend(in); !in.WorthReadingInPlace() {
 		t.Fatal("the file is not read in place")
 	}
+	in.ReadInPlace()
 	if _, err := in.Publish(t.Context(), p, nil); err != nil {
 		t.Fatal(err)
 	}
@@ -93,5 +94,32 @@ func TestAFileThatChangesUnderItsReaderIsRefusedUntilItIsBack(t *testing.T) {
 	}
 	if n, exact, err := p.Source.Count(t.Context(), 0); n != int64(len(want)) || !exact || err != nil {
 		t.Errorf("counted %d, %v, %v; want %d", n, exact, err, len(want))
+	}
+}
+
+func TestBytesThatChangeBeforeTheyArePublishedNeverReachTheStream(t *testing.T) {
+	text := largeFile("")
+	write(t, "a.jsonl", text)
+	want := source(t, publishInPlace(t, "a.jsonl"))
+	for _, inPlace := range []bool{false, true} {
+		p, in := controltest.New(t, keyed("", false)), open(t, ingest.Options{}, "a.jsonl")
+		if p.Lend(in); inPlace {
+			in.ReadInPlace()
+		}
+		if err := os.WriteFile("a.jsonl", []byte(strings.Replace(text, `"k":5000,`, `"k":7777,`, 1)), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := in.Publish(t.Context(), p, nil); err == nil || !strings.Contains(err.Error(), "changed") {
+			t.Fatalf("got %v, want to hear that the file changed", err)
+		}
+		if err := os.WriteFile("a.jsonl", []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := in.Publish(t.Context(), p, nil); err != nil {
+			t.Fatal(err)
+		}
+		if got := source(t, p); len(got) != len(want) || got[5000].Data != want[5000].Data {
+			t.Errorf("in place %t: the file is back, and the stream has other records", inPlace)
+		}
 	}
 }

@@ -110,9 +110,7 @@ func (j *Job) Services() Services {
 
 // Work serves the pipeline that Resolve returned, and feeds it, until it is done.
 func (j *Job) Work(ctx context.Context, p *control.Pipeline, server *Server, published func(ingest.Progress)) error {
-	if err := j.lend(ctx, p); err != nil {
-		return err
-	}
+	j.lend(p)
 	errDone := errors.New("done")
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return server.Serve(ctx, j.Registry) })
@@ -120,18 +118,6 @@ func (j *Job) Work(ctx context.Context, p *control.Pipeline, server *Server, pub
 	g.Go(func() error { return cmp.Or(await(ctx, p, untilDone), errDone) })
 	if err := g.Wait(); !errors.Is(err, errDone) {
 		return err
-	}
-	return nil
-}
-
-// lend has a batch read its large files in place, where copying them through NATS would be most of
-// its work. That loses nothing: only the same inputs can resume it in any case.
-func (j *Job) lend(ctx context.Context, p *control.Pipeline) error {
-	if j.Inputs == nil || !p.Spec.Batch {
-		return nil
-	}
-	if p.Lend(j.Inputs); j.Alone && !p.Spec.SkipShuffle && j.Inputs.ReadInPlace() {
-		return p.Require(ctx, spec.InPlace)
 	}
 	return nil
 }

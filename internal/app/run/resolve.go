@@ -36,6 +36,13 @@ func (j *Job) Resolve(ctx context.Context) (p *control.Pipeline, finished bool, 
 	j.readRepeats(ctx, e)
 	paired := e.pipeline != nil && (j.Target == nil || e.owner != nil && e.owner.ID == e.pipeline.ID && !e.owner.Clearing)
 	difference := j.difference(e)
+	if paired && !e.done && j.Overwrite && difference == "" {
+		if stranded, err := j.stranded(ctx, e.pipeline); err != nil {
+			return nil, false, err
+		} else if stranded {
+			difference = "its input is not where it was"
+		}
+	}
 	switch {
 	case j.LacksInput() && (e.pipeline == nil || e.pipeline.Spec.Batch):
 		return nil, false, ErrNoInput
@@ -155,6 +162,9 @@ func (j *Job) sayKept(ctx context.Context, p *control.Pipeline) {
 
 func (j *Job) create(ctx context.Context) (*control.Pipeline, error) {
 	draft := control.Draft{Spec: j.Spec, Inputs: j.fingerprint(), Named: j.named}
+	if j.readsInPlace() {
+		draft.Spec.Require(spec.InPlace)
+	}
 	if j.Target != nil {
 		draft.Prepare = ClaimTarget(ctx, j.Target, draft.Inputs)
 	}

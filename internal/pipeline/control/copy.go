@@ -9,6 +9,7 @@ import (
 // Copy returns the state as a target keeps it, so that the target outlives NATS.
 func (s State) Copy() (json.RawMessage, error) {
 	s.Halt = nil
+	s.dropInPlace() // that is true of its stream, which the target outlives
 	return s.encode()
 }
 

@@ -40,9 +40,19 @@ func (p *Pipeline) DropInput(ctx context.Context) error {
 		return err
 	}
 	return p.change(ctx, func(s *State) error {
-		if i := slices.Index(s.Spec.Requires, spec.InPlace); i >= 0 {
-			s.Spec.Requires = slices.Delete(slices.Clone(s.Spec.Requires), i, i+1)
-		}
+		s.dropInPlace()
 		return nil
 	})
+}
+
+// dropInPlace changes nothing that s shares with other states.
+func (s *State) dropInPlace() {
+	without := func(of spec.Spec) spec.Spec {
+		of.Requires = slices.DeleteFunc(slices.Clone(of.Requires), func(r spec.Requirement) bool { return r == spec.InPlace })
+		return of
+	}
+	if s.Spec = without(s.Spec); s.Barrier != nil && s.Barrier.Next != nil {
+		s.Barrier = new(*s.Barrier)
+		s.Barrier.Next = new(without(*s.Barrier.Next))
+	}
 }

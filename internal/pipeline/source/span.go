@@ -1,6 +1,7 @@
 package source
 
 import (
+	"context"
 	"fmt"
 	"hash/crc32"
 	"strings"
@@ -62,8 +63,28 @@ func (s *Source) loadSpan(m *streams.Message, spare *spares) error {
 	if s.pipeline == nil || s.pipeline.InPlace() == nil {
 		return NotInPlace(s.Stream)
 	}
-	data := spare.take(sp.size)
-	name, err := s.pipeline.InPlace().ReadAt(s.inputOf(m.Subject), data, sp.offset)
+	return s.readSpan(s.pipeline.InPlace(), m, sp, spare.take(sp.size))
+}
+
+// CheckSpans returns the error that a stage would meet in reading the rest of the source from files.
+func (s *Source) CheckSpans(ctx context.Context, files Files) error {
+	after, _, err := s.pipeline.Reached(ctx)
+	for err == nil {
+		var m *streams.Message
+		if m, err = s.OldestAfter(ctx, after); m == nil {
+			break
+		}
+		var sp span
+		if sp, err = s.spanOf(m); sp.size > 0 {
+			err = s.readSpan(files, m, sp, make([]byte, sp.size))
+		}
+		after = m.Seq
+	}
+	return err
+}
+
+func (s *Source) readSpan(files Files, m *streams.Message, sp span, data []byte) error {
+	name, err := files.ReadAt(s.inputOf(m.Subject), data, sp.offset)
 	if err == nil && crc32.ChecksumIEEE(data) != sp.crc {
 		err = fmt.Errorf("its bytes from %d on have changed", sp.offset)
 	}
