@@ -45,17 +45,28 @@ func (t *trial) withState(w workload) (*cluster, *process) {
 	return c, worker
 }
 
-// timeGets measures a way to read keys, after it has read some in every group.
-func (t *trial) timeGets(w workload, get func(key string) error) {
+// timeGets measures a way to read keys, after it has read some in every group. A latency counts only
+// if it was taken before the load has ended; nil is none.
+func (t *trial) timeGets(w workload, loadEnded <-chan struct{}, get func(key string) error) {
 	ask := func(i int) error { return get(string(appendKey(nil, w.key(i%w.events)))) }
-	const warmUp = 2000
+	const warmUp = 200
 	var took []float64
 	for i := range warmUp + t.scaled(5000) {
 		start := time.Now()
-		if t.must(ask(i)); i >= warmUp {
+		t.must(ask(i))
+		select {
+		case <-loadEnded:
+			if len(took) > 0 {
+				continue
+			}
+		default:
+		}
+		if i >= warmUp {
 			took = append(took, millis(time.Since(start)))
 		}
 	}
+	t.require(len(took) >= 300 || t.scale < 1, "the load ended after %d look-ups, too few for a p99", len(took))
+	t.record("Latencies taken", float64(len(took)))
 	slices.Sort(took)
 	t.record("p50 ms", median(took))
 	t.record(lookUpP99, percentile(took, 99))
@@ -80,12 +91,15 @@ func lookUps(full workload, saturated bool) func(*trial) {
 	return func(t *trial) {
 		w := t.sized(full)
 		c, worker := t.withState(w)
+		var loadEnded <-chan struct{}
 		if saturated {
 			backlog := t.spawn(true, t.millrace, append([]string{"publish", pipeline, t.input(t.sized(events(10 * million)))}, c.flags()...))
 			defer backlog.kill()
+			loadEnded = backlog.exited
+			t.await("the load to reach the worker", func() bool { return worker.metric("millrace_keyed_records_total") > float64(w.events) })
 		}
 		before, start := worker.metric("millrace_keyed_records_total"), time.Now()
-		t.timeGets(w, func(key string) error {
+		t.timeGets(w, loadEnded, func(key string) error {
 			answer, err := wire.LookUp(t.ctx, c.js.Conn(), pipeline, key)
 			if err == nil && string(answer.State) == "null" {
 				err = errors.New("key " + key + " has no state")
@@ -105,7 +119,7 @@ func kvGets(full workload) func(*trial) {
 			_, err := bucket.PutString(t.ctx, string(appendKey(nil, key)), `{"count":10,"sum(amount)":`+strconv.Itoa(key)+"}")
 			t.must(err)
 		}
-		t.timeGets(w, func(key string) error {
+		t.timeGets(w, nil, func(key string) error {
 			_, err := bucket.Get(t.ctx, key)
 			return err
 		})
