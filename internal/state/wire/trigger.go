@@ -12,6 +12,8 @@ const (
 	busyRecords = 5000
 	// busyInterval is the time between commits under a backlog.
 	busyInterval = time.Second
+	// fullBacklog is how many times busyRecords make the whole of busyInterval. Fewer make a part of it.
+	fullBacklog = 3
 	// awaitedInterval caps the commit interval while `wait` needs a round.
 	awaitedInterval = 50 * time.Millisecond
 	// ShuffleSweep is how much the shuffle writes before it gives idle groups an
@@ -64,7 +66,9 @@ func (t *Trigger) Due(awaited bool) time.Time {
 	if float64(t.records) < busyRecords*intervals || t.lastRound.IsZero() && t.Interval < busyInterval {
 		return due
 	}
-	busy := t.started.Add(busyInterval)
+	// Input that is only just a backlog may be live, and a stall would come on top of its wait.
+	times := float64(t.records) / (busyRecords * intervals)
+	busy := t.started.Add(time.Duration(min(1, times/fullBacklog) * float64(busyInterval)))
 	if quiet := t.lastInput.Add(min(interval, busyInterval)); quiet.Before(busy) {
 		busy = quiet
 	}

@@ -105,13 +105,14 @@ func TestTrigger(t *testing.T) {
 		"a trickle waits for the interval only": {10, 20 * time.Millisecond, interval},
 		"a burst waits for its end":             {1000, 200 * time.Millisecond, 200*time.Millisecond + interval},
 		"a backlog does not wait for ever":      {1000, 3 * time.Second, busyInterval},
+		"a slight backlog waits less":           {150, 3 * time.Second, busyInterval / 2},
 	} {
 		p := Trigger{Interval: interval}
 		p.Round(start)
 		for at := time.Duration(0); at <= c.lasting; at += time.Millisecond {
 			p.Add(c.perMillisecond, start.Add(at))
 		}
-		if got := p.Due(false).Sub(start); got != c.want {
+		if got := p.Due(false).Sub(start).Truncate(time.Millisecond); got != c.want {
 			t.Errorf("%s: due after %s, want %s", name, got, c.want)
 		}
 	}
