@@ -79,9 +79,10 @@ func (k killing) run(t *trial) {
 		}
 		f.during(time.Second)
 		names := c.streamNames()
-		if k.victim == natsLeader {
+		switch k.victim {
+		case natsLeader:
 			processes[k.victim] = c.leader(p.In().Name())
-		} else if k.victim == control.Writer {
+		case control.Writer:
 			f.untilBundleHeld(p)
 		}
 		start := time.Now()

@@ -71,7 +71,7 @@ func (f *fixture) wantKept(standby *Stream, tail string) {
 
 func TestPulse(t *testing.T) {
 	everywhere(t, map[string]func(*testing.T, *fixture){
-		"a dead holder's lease is taken, by a standby and by a newcomer": func(t *testing.T, f *fixture) {
+		"a dead holder's lease is taken, by a standby and by a newcomer": func(_ *testing.T, f *fixture) {
 			holder, standby := f.provenProcess(f.on(0)), f.process(f.on(1))
 			f.take(holder, "a")
 			f.take(holder, "b")
