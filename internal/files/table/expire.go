@@ -191,17 +191,17 @@ func (p *pass) sweepData(ctx context.Context, m *metadata, h horizon, manifests 
 }
 
 // settle returns the record of a noted rewrite. If there is none, it makes the one that forbids a commit.
-func (p *pass) settle(ctx context.Context, note string) (*rewrite, error) {
+func (t *Table) settle(ctx context.Context, note string) (*rewrite, error) {
 	r, key := &rewrite{}, rewritesDir+path.Base(note)
-	if err := read(ctx, p.store, key, r, &r.V); !errors.Is(err, objstore.ErrNotFound) {
+	if err := read(ctx, t.store, key, r, &r.V); !errors.Is(err, objstore.ErrNotFound) {
 		return r, err
 	}
-	if err := read(ctx, p.store, note, r, &r.V); err != nil {
+	if err := read(ctx, t.store, note, r, &r.V); err != nil {
 		return nil, err
 	}
-	if err := p.store.Create(ctx, key, marshal(r)); !errors.Is(err, objstore.ErrExists) {
+	if err := t.store.Create(ctx, key, marshal(r)); !errors.Is(err, objstore.ErrExists) {
 		return r, err
 	}
 	r = &rewrite{}
-	return r, read(ctx, p.store, key, r, &r.V)
+	return r, read(ctx, t.store, key, r, &r.V)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"maps"
 	"regexp"
 	"slices"
@@ -173,6 +174,92 @@ func TestAnOwnerOfTheOldTableDoesNotCommitToItsNamesake(t *testing.T) {
 		r.check(r.open().Append(r.Context(), round, r.layout))
 		r.wantRecords(0)
 	})
+}
+
+func TestAnOwnerThatSleepsThroughARebuildTakesItsVersionBack(t *testing.T) {
+	t.Parallel()
+	r := alone(t)
+	r.append(1)
+	reached, release := r.faults.Block(faults.On(faults.Create, metadataDir+"v"))
+	round, woken := r.round(`"FR"`), make(chan error, 1)
+	go func() { woken <- r.openFaulty().Append(r.Context(), round, r.layout) }()
+	<-reached
+	r.check(r.open().Drop(r.Context()))
+	r.check(r.rebuild(r.open()))
+	release()
+	r.wantBroken(<-woken, "dropped or replaced")
+	r.wantRecords(0)
+}
+
+// Its commit would stand as the head, with manifests that are gone, if it did not live to delete that.
+func TestAnOwnerThatFailsLeavesADroppedTableDropped(t *testing.T) {
+	t.Parallel()
+	r := alone(t)
+	owner := r.openFaulty()
+	r.check(owner.Append(r.Context(), r.round(`"FR"`), r.layout))
+	r.check(r.open().Drop(r.Context()))
+	r.faults.Fail(func(op faults.Op) bool { return versionKey.MatchString(op.Key) && op.Kind == faults.Create }, faults.LoseReply)
+	r.wantBroken(owner.Append(r.Context(), r.round(`"FR"`), r.layout), "dropped or replaced")
+	r.check(r.rebuild(r.open()))
+	r.wantRecords(0)
+}
+
+// A record that came late would outrank the new table's, whose numbers go on from the records that were there.
+func TestARebuildFencesTheOldTablesRewrites(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		r := start(t)
+		r.append(6)
+		reached, release := r.faults.Block(faults.On(faults.Create, rewritesDir))
+		var sleeping sync.WaitGroup
+		sleeping.Go(func() { _, _ = r.openFaulty().Compact(r.Context(), keeper, noon) })
+		<-reached
+		rebuild := func() {
+			r.check(r.open().Drop(r.Context()))
+			r.check(r.rebuild(r.open()))
+			r.table = r.open()
+			r.wantRecords(0)
+		}
+		rebuild()
+		release()
+		sleeping.Wait()
+		r.append(1)
+		must(r.table.Compact(r.Context(), keeper, later()))
+		rebuild()
+	})
+}
+
+// Its rows may be Millrace's, which somebody has copied or added by hand.
+func TestARebuildAddsNothingToATableWithRows(t *testing.T) {
+	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
+		r := start(t)
+		r.append(2)
+		other := r.open()
+		r.check(other.Drop(r.Context()))
+		r.check(other.create(r.Context(), r.layout))
+		other.catalog = foreignCatalog{other.catalog}
+		s, copied := other.newSnapshot(r.head(), "append"), r.file("data/copy.parquet", `{"id":0}`, `{"id":1}`)
+		r.check(s.add(copied, must(other.readStats(r.Context(), copied)), 0, map[int]any{1000: nil, 1001: nil}))
+		if err := s.commit(r.Context(), map[string]string{}); !errors.Is(err, io.EOF) {
+			t.Fatal(err)
+		}
+		r.wantBroken(r.rebuild(r.open()), "is there")
+	})
+}
+
+func TestARebuildGoesOnOnceADamagedFileIsMovedAway(t *testing.T) {
+	t.Parallel()
+	r := alone(t)
+	r.append(2)
+	must(r.table.Compact(r.Context(), keeper, noon))
+	r.check(r.table.Drop(r.Context()))
+	damaged := storetest.Keys(t, r.store, "f=0/compacted")
+	storetest.Put(t, r.store, damaged[0], []byte("junk"))
+	if err := r.rebuild(r.open()); err == nil || !strings.Contains(err.Error(), damaged[0]) || !strings.Contains(err.Error(), "move it out") {
+		t.Fatalf("got %v, want the file and what to do about it", err)
+	}
+	r.check(r.store.Delete(r.Context(), damaged))
+	r.check(r.rebuild(r.open()))
+	r.wantRecords(0)
 }
 
 // Each is a rewrite as "sequence: taken > made". The files a, b and c were committed.

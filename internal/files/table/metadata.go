@@ -1,8 +1,8 @@
 package table
 
 import (
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -128,7 +128,7 @@ func (r ref) at(id int64) ref {
 
 func decodeMetadata(data []byte, file string) (*metadata, error) {
 	m := &metadata{file: file}
-	if err := errors.Join(json.Unmarshal(data, m), json.Unmarshal(data, &m.unknown)); err != nil {
+	if err := cmp.Or(json.Unmarshal(data, m), json.Unmarshal(data, &m.unknown)); err != nil {
 		return nil, fmt.Errorf("%s is not an Iceberg table's metadata: %w", file, err)
 	}
 	for field := range reflect.TypeFor[metadata]().Fields() {

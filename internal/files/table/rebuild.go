@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/files/commit"
+	"github.com/millrace/millrace/objstore"
 )
 
 // Rebuilt says what a table that was made anew holds.
@@ -43,6 +44,9 @@ func (t *Table) Rebuild(ctx context.Context, commits iter.Seq2[*commit.Manifest,
 	if a.commits == 0 {
 		return done, &Error{"nothing is committed yet", t.name + " appears with the first commit"}
 	}
+	if err := t.fenceRewrites(ctx); err != nil {
+		return done, err
+	}
 	stands := map[string]bool{}
 	for info, err := range t.store.List(ctx, "") {
 		if err != nil {
@@ -66,10 +70,10 @@ func (t *Table) Rebuild(ctx context.Context, commits iter.Seq2[*commit.Manifest,
 			"restore them, or give --yes to make the table without them"}
 	}
 	if a.files, err = t.describe(ctx, live, l); err != nil {
-		return done, err
+		return done, fmt.Errorf("%w; if that file is damaged, restore it or move it out of the target, and give this command again", err)
 	}
 	err = t.add(ctx, a, l, func(m *metadata) (bool, error) {
-		if m == nil || m.number(commitsProperty) == 0 {
+		if m == nil || m.isVacant() {
 			return false, nil
 		} else if m.number(commitsProperty) < a.commits {
 			return false, t.dropped()
@@ -80,12 +84,15 @@ func (t *Table) Rebuild(ctx context.Context, commits iter.Seq2[*commit.Manifest,
 	return done, err
 }
 
-// checkVacant leaves a table with commits alone, however damaged: it may have what other engines wrote.
+// isVacant reports whether nobody has written to the table. Another engine's rows may be copies of Millrace's.
+func (m *metadata) isVacant() bool { return m.number(commitsProperty) == 0 && m.currentID() == 0 }
+
+// checkVacant leaves any other table alone, however damaged: it may have what other engines wrote.
 func (t *Table) checkVacant(ctx context.Context) error {
 	m, err := t.catalog.load(ctx)
 	_, damaged := errors.AsType[*Error](err)
 	switch {
-	case errors.Is(err, errNoTable), err == nil && m.number(commitsProperty) == 0:
+	case errors.Is(err, errNoTable), err == nil && m.isVacant():
 		return nil
 	case err != nil && !damaged:
 		return fmt.Errorf("reading %s: %w", t.name, err)
@@ -95,6 +102,21 @@ func (t *Table) checkVacant(ctx context.Context) error {
 		aside = "move the folder " + t.location + "/" + metadataDir + " out of the target"
 	}
 	return &Error{t.name + " is there, and is left as it is", "if `millrace verify` finds it broken, " + aside + " and give this command again"}
+}
+
+// fenceRewrites keeps the old table's owners from recording a rewrite after the replay. The new
+// table's numbers go on from the records that are there, so a later replay would take it for the latest.
+func (t *Table) fenceRewrites(ctx context.Context) error {
+	notes, err := listKeys(ctx, t.store, unsweptDir)
+	if err != nil {
+		return err
+	}
+	return each(ctx, len(notes), readsAtOnce, func(ctx context.Context, i int) error {
+		if _, err := t.settle(ctx, notes[i]); !errors.Is(err, objstore.ErrNotFound) {
+			return err
+		}
+		return nil
+	})
 }
 
 // replay applies the recorded rewrites to the committed files. Only the lost table knew which of

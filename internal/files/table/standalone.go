@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -110,6 +111,13 @@ func (s *standalone) create(ctx context.Context, location string, schema *iceber
 }
 
 func (s *standalone) commit(ctx context.Context, base *metadata, c change) (*metadata, error) {
+	// Asked again after the write. But a version of a table that is gone is the head until it is
+	// deleted, and stays so if this process fails in between.
+	if base.version > 0 {
+		if stands, err := s.stands(ctx, base); err != nil || !stands {
+			return nil, cmp.Or(err, errConflict)
+		}
+	}
 	next := base.after(c, time.Now().UnixMilli())
 	next.version = base.version + 1
 	key := keyOfVersion(next.version)

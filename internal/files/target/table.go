@@ -209,7 +209,7 @@ func (v *verifier) checkTable(ctx context.Context) error {
 	case live > want:
 		v.problem(Inconsistent, name, "the table has %d records in Millrace's files, but only %d were committed and not removed", live, want)
 	case live+t.Foreign < want:
-		v.problem(Inconsistent, name, "the table has %d records, but %d were committed and not removed: another engine has deleted some", live+t.Foreign, want)
+		v.problem(Inconsistent, name, "the table has %d records, but %d were committed and not removed: another engine has deleted some, or a rebuild went on without them", live+t.Foreign, want)
 		for i := 0; i < len(v.replaced) && t.Foreign == 0; i++ {
 			v.problem(Missing, v.replaced[i].Name, "it has %d records, and was taken out of the table with nothing in its place", v.replaced[i].Records)
 		}
