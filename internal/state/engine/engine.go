@@ -96,7 +96,7 @@ type Engine struct {
 
 	operands, state, row []byte // scratch
 	merging              [][]byte
-	digested             struct{ bytes, items int } // room for the next digests
+	digest               Digest
 }
 
 // New returns an engine whose groups apply records.

@@ -23,28 +23,24 @@ func (e *Engine) Projects() bool {
 // [Group.ApplyProjected] needs of the record: the key, any time, and the values, checked and parsed.
 // On an error it returns dst as it was.
 func (e *Engine) Project(dst []byte, r *record.Record, clock *watermark.Generator) (out []byte, group int, err error) {
-	out, group, _, err = e.project(dst, r, clock)
-	return out, group, err
-}
-
-func (e *Engine) project(dst []byte, r *record.Record, clock *watermark.Generator) (out []byte, group int, at watermark.Time, err error) {
 	key, group, err := e.program.Key(r)
 	if err != nil {
-		return dst, 0, 0, err
+		return dst, 0, err
 	}
 	if out = varint.AppendBytes(dst, key); e.time.Watermark {
-		if at, err = e.observe(clock); err == nil && clock != nil {
+		at, err := e.observe(clock)
+		if err == nil && clock != nil {
 			err = e.checkTime(at, clock.Watermark)
 		}
 		if err != nil {
-			return dst, 0, 0, err
+			return dst, 0, err
 		}
 		out = binary.AppendVarint(out, int64(at))
 	}
 	if out, err = e.aggregates.Read(out, e.program.Fields()); err != nil {
-		return dst, 0, 0, err
+		return dst, 0, err
 	}
-	return out, group, at, nil
+	return out, group, nil
 }
 
 // ApplyProjected consumes what [Engine.Project] made of one record of this group.
@@ -91,7 +87,6 @@ type Digest struct {
 type digestItem struct {
 	start, end uint32 // in data
 	group      int32
-	at         watermark.Time
 }
 
 // Digests reports whether [Engine.DigestAll] is of any use. A group that has its own watermark
@@ -104,7 +99,7 @@ func (e *Engine) Twin() (*Engine, error) { return NewReader(e.config) }
 // DigestAll returns a digest for each of n messages. Those that have none have no Records.
 func (e *Engine) DigestAll(n int, message func(int) *record.Message) []Digest {
 	digests := make([]Digest, n)
-	data, items := make([]byte, 0, e.digested.bytes), make([]digestItem, 0, e.digested.items)
+	data, items := e.digest.data[:0], e.digest.items[:0]
 messages:
 	for i := range digests {
 		var d Digest
@@ -113,16 +108,23 @@ messages:
 			if d.Records++; !d.Tally.Count(r) {
 				continue
 			}
-			out, group, at, err := e.project(data, r, nil)
+			out, group, err := e.Project(data, r, nil)
 			if err != nil || len(out) > maxDigestBytes {
+				items = items[:first]
 				continue messages
 			}
-			data, items = out, append(items, digestItem{uint32(len(data)), uint32(len(out)), int32(group), at})
+			data, items = out, append(items, digestItem{uint32(len(data)), uint32(len(out)), int32(group)})
 		}
-		d.data, d.items = data, items[first:]
+		d.items = items[first:]
 		digests[i] = d
 	}
-	e.digested.bytes, e.digested.items = len(data)+len(data)/8, len(items)+len(items)/8
+	// Batches vary in size, so they are built in scratch and take only the memory that they need.
+	e.digest.data, e.digest.items = data, items
+	data, items = slices.Clone(data), slices.Clone(items)
+	for i := range digests {
+		d := &digests[i]
+		d.data, d.items, items = data, items[:len(d.items)], items[len(d.items):]
+	}
 	return digests
 }
 
@@ -140,11 +142,18 @@ func (d *Digest) All() iter.Seq2[int, []byte] {
 	}
 }
 
+// time returns the event time in a projection that has one.
+func (d *Digest) time(i int) watermark.Time {
+	r := varint.NewReader(d.data[d.items[i].start:])
+	r.Bytes()
+	return watermark.Time(r.Int())
+}
+
 // Timely reports whether none of a digest's records would be late, were a clock told of each in turn.
 func (e *Engine) Timely(d *Digest, clock watermark.Generator) bool {
-	if e.time.Watermark {
+	if e.Step() > 0 {
 		for i := range d.items {
-			if e.Pass(d, i, &clock); e.checkTime(d.items[i].at, clock.Watermark) != nil {
+			if e.Pass(d, i, &clock); e.checkTime(d.time(i), clock.Watermark) != nil {
 				return false
 			}
 		}
@@ -155,7 +164,7 @@ func (e *Engine) Timely(d *Digest, clock watermark.Generator) bool {
 // Pass tells a clock of the record that [Digest.All] yields at an index.
 func (e *Engine) Pass(d *Digest, i int, clock *watermark.Generator) {
 	if e.time.Watermark && !e.time.Bounded {
-		clock.Event(d.items[i].at, watermark.Span(e.time.Lateness))
+		clock.Event(d.time(i), watermark.Span(e.time.Lateness))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
+	"github.com/millrace/millrace/internal/streams"
 )
 
 // emptyRoundEvery spaces the rounds that only pass other subjects' messages.
@@ -89,9 +90,15 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reader, batches := s.p.Source.ReadPastGaps(ctx, s.read+1, 0), make(chan wire.Input)
+	routed := make(chan streams.Batch, 2) // for the reader to use their memory again
 	feeding.Go(func() {
 		defer reader.Close()
-		wire.FeedSource(ctx, s.router.engine, reader.Next, batches)
+		wire.FeedSource(ctx, s.router.engine, func(ctx context.Context) (streams.Batch, error) {
+			for len(routed) > 0 {
+				reader.Recycle(<-routed)
+			}
+			return reader.Next(ctx)
+		}, batches)
 	})
 
 	timer := time.NewTimer(0)
@@ -121,6 +128,9 @@ func (s *shuffler) run(ctx context.Context) (err error) {
 		case in := <-input:
 			if err = cmp.Or(s.pass(ctx, in.Batch), s.p.AdmitEncoded(ctx, in.Messages)); err == nil {
 				err = s.take(in)
+			}
+			if s.p.Spec.OwnsSource() && len(routed) < cap(routed) {
+				routed <- in.Batch
 			}
 		case err = <-s.writing:
 			s.writing = nil

@@ -15,7 +15,7 @@ import (
 )
 
 // maxCommitRound is how much input a worker applies before it must commit.
-const maxCommitRound = 128 << 20
+const maxCommitRound = 512 << 20
 
 // forwardEvery is how often a group that reads the source itself commits a
 // position that has moved with no record of its own.
