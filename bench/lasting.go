@@ -26,7 +26,10 @@ func lastingJobs() []job {
 	small, large := events(million), events(million).withKeys(million)
 	return []job{{
 		"look-up", "Look-ups among 100k keys: one client's latency, and the rate of 32, beside a KV bucket's gets",
-		[]side{{"idle", lookUps(small, false), once}, {"saturated", lookUps(small, true), once}, {"kv", kvGets(small), once}},
+		[]side{
+			{"idle", lookUps(small, false), once}, {"saturated", lookUps(small, true), once}, {"kv", kvGets(small, false), once},
+			{"kv-saturated", kvGets(small, true), once},
+		},
 		[]figure{absolute("idle", lookUpP99, atMost(2)), absolute("saturated", lookUpP99, atMost(20)), relative("idle", "kv", rate, atLeast(0.5))},
 	}, {
 		"export", "1M keys are exported and restored, and go from 128 key groups to 256",
@@ -87,16 +90,22 @@ func (t *trial) timeGets(w workload, loadEnded <-chan struct{}, get func(key str
 	})
 }
 
+// saturate publishes a backlog to a pipeline that has applied a workload.
+func (t *trial) saturate(c *cluster, worker *process, w workload) *process {
+	backlog := t.spawn(true, t.millrace, append([]string{"publish", pipeline, t.input(t.sized(events(10 * million)))}, c.flags()...))
+	t.await("the load to reach the worker", func() bool { return worker.metric("millrace_keyed_records_total") > float64(w.events) })
+	return backlog
+}
+
 func lookUps(full workload, saturated bool) func(*trial) {
 	return func(t *trial) {
 		w := t.sized(full)
 		c, worker := t.withState(w)
 		var loadEnded <-chan struct{}
 		if saturated {
-			backlog := t.spawn(true, t.millrace, append([]string{"publish", pipeline, t.input(t.sized(events(10 * million)))}, c.flags()...))
+			backlog := t.saturate(c, worker, w)
 			defer backlog.kill()
 			loadEnded = backlog.exited
-			t.await("the load to reach the worker", func() bool { return worker.metric("millrace_keyed_records_total") > float64(w.events) })
 		}
 		before, start := worker.metric("millrace_keyed_records_total"), time.Now()
 		t.timeGets(w, loadEnded, func(key string) error {
@@ -110,16 +119,23 @@ func lookUps(full workload, saturated bool) func(*trial) {
 	}
 }
 
-func kvGets(full workload) func(*trial) {
+func kvGets(full workload, saturated bool) func(*trial) {
 	return func(t *trial) {
-		w, c := t.sized(full), t.startNATS(1, synced)
+		w := t.sized(full)
+		c, worker := t.withState(w)
 		bucket, err := c.js.CreateKeyValue(t.ctx, jetstream.KeyValueConfig{Bucket: "state", Storage: jetstream.MemoryStorage})
 		t.must(err)
 		for key := range w.keys {
 			_, err := bucket.PutString(t.ctx, string(appendKey(nil, key)), `{"count":10,"sum(amount)":`+strconv.Itoa(key)+"}")
 			t.must(err)
 		}
-		t.timeGets(w, nil, func(key string) error {
+		var loadEnded <-chan struct{}
+		if saturated {
+			backlog := t.saturate(c, worker, w)
+			defer backlog.kill()
+			loadEnded = backlog.exited
+		}
+		t.timeGets(w, loadEnded, func(key string) error {
 			_, err := bucket.Get(t.ctx, key)
 			return err
 		})

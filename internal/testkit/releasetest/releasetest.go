@@ -52,7 +52,7 @@ func Program(t testing.TB, file string) string {
 // build uses the flags of proctest.Binary, so that both builds share the dependencies' compiled packages.
 func build(t testing.TB, source, path, what string) {
 	t.Helper()
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", path, what)
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-pgo=off", "-o", path, what)
 	cmd.Dir = source
 	run(t, cmd)
 }
