@@ -66,10 +66,20 @@ func TestOutputsArePackedOnlyIfManyAndAskedFor(t *testing.T) {
 	for pack, want := range map[bool]int{true: 11, false: worker.MaxPlainOutputs + 11} {
 		t.Run(fmt.Sprint("pack-outputs=", pack), func(t *testing.T) {
 			r := newRig(t, spec.Spec{Keyed: spec.Keyed{Handler: "echo", KeyGroups: 1}, KeyedOutput: spec.KeyedOutput{PackOutputs: pack}})
-			r.startWith("w", echoHandler())
-			r.send(10, 3)
-			r.wait()
-			r.send(worker.MaxPlainOutputs+1, 3)
+			// One event makes all of a commit's outputs: a commit can come between any two events.
+			r.startWith("w", keyed.Define("echo", keyed.Func(func(c *keyed.Context, s *counter, e event.Event) error {
+				var in numbered
+				err := e.Decode(&in)
+				for s.Count < in.N {
+					s.Count++
+					c.Emit(numbered{in.K, s.Count})
+				}
+				return err
+			})))
+			for _, r.want["a"] = range []int{10, 10 + worker.MaxPlainOutputs + 1} {
+				r.publish(r.p.In().Subject(), fmt.Sprintf(`{"k":"a","n":%d}`, r.want["a"]))
+				r.wait()
+			}
 			r.finish()
 			if r.checkOutputs(); len(r.messages(r.p.Out())) != want {
 				r.Errorf("there are %d messages, want %d", len(r.messages(r.p.Out())), want)
