@@ -33,7 +33,7 @@ var floors = []floor{
 	{name: "public streams", packages: []string{"streams"}},
 	{name: "adapters", apart: true, packages: []string{"objstore", "internal/streams"}},
 	{name: "rules", packages: []string{
-		"event", "keyed", "partition", "internal/files", "internal/ingest/input", "internal/pipeline/deadletter", "internal/pipeline/gap", "internal/pipeline/spans", "internal/pipeline/spec", "internal/record", "internal/state", "internal/versioned",
+		"event", "keyed", "partition", "internal/bulk", "internal/files", "internal/ingest/input", "internal/pipeline/deadletter", "internal/pipeline/gap", "internal/pipeline/spans", "internal/pipeline/spec", "internal/record", "internal/state", "internal/versioned",
 	}},
 }
 

@@ -70,19 +70,6 @@ type Store interface {
 	Sweep(ctx context.Context, prefix string) error
 }
 
-// Put is the arguments of one call of Store.Put.
-type Put struct {
-	Key  string
-	Body io.Reader
-	Size int64
-}
-
-// Batcher is a Store for which many small objects cost less together than one by one.
-type Batcher interface {
-	// PutAll is Store.Put for each of puts. After an error any of them may have landed.
-	PutAll(ctx context.Context, puts []Put) error
-}
-
 // ReadAll returns the bytes of an object.
 func ReadAll(ctx context.Context, s Store, key string) ([]byte, error) {
 	object, err := s.Open(ctx, key)

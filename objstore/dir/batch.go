@@ -6,7 +6,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/millrace/millrace/objstore"
+	"github.com/millrace/millrace/internal/bulk"
 	"github.com/millrace/millrace/objstore/internal/shared"
 )
 
@@ -18,11 +18,11 @@ const (
 	batchFiles, batchesAtOnce = 256, 2
 )
 
-var _ objstore.Batcher = (*Store)(nil)
+var _ bulk.Store = (*Store)(nil)
 
-// PutAll implements objstore.Batcher. Where one sync of the file system is as safe
+// PutAll is for Millrace's own writer. Where one sync of the file system is as safe
 // as one of each file, neighbours that share a folder share that too.
-func (s *Store) PutAll(ctx context.Context, puts []objstore.Put) error {
+func (s *Store) PutAll(ctx context.Context, puts []bulk.Put) error {
 	keys := make([]string, len(puts))
 	for i, p := range puts {
 		keys[i] = p.Key
@@ -31,10 +31,10 @@ func (s *Store) PutAll(ctx context.Context, puts []objstore.Put) error {
 		return err
 	}
 	return shared.Wrap("put", keys[0], s.change(keys, func(root *os.Root) error {
-		var singles []objstore.Put
+		var singles []bulk.Put
 		for batch := range slices.Chunk(puts, batchFiles) {
 			if len(batch) >= manySyncs && !s.options.noHardLinks &&
-				!slices.ContainsFunc(batch, func(p objstore.Put) bool { return !sameFolder(p.Key, batch[0].Key) }) {
+				!slices.ContainsFunc(batch, func(p bulk.Put) bool { return !sameFolder(p.Key, batch[0].Key) }) {
 				var err error
 				if batch, err = s.putTogether(ctx, root, batch); err != nil {
 					return err
@@ -51,7 +51,7 @@ func (s *Store) PutAll(ctx context.Context, puts []objstore.Put) error {
 
 // putTogether writes files of one folder, syncs once, and only then names them. It
 // returns those that it has left unread, since they cannot be written that way.
-func (s *Store) putTogether(ctx context.Context, root *os.Root, puts []objstore.Put) (left []objstore.Put, err error) {
+func (s *Store) putTogether(ctx context.Context, root *os.Root, puts []bulk.Put) (left []bulk.Put, err error) {
 	if err := s.batches.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}

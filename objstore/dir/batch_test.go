@@ -8,15 +8,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/bulk"
 	"github.com/millrace/millrace/internal/testkit/storetest"
 	"github.com/millrace/millrace/objstore"
 	"github.com/millrace/millrace/objstore/dir"
 )
 
-func manyPuts(n int) (puts []objstore.Put) {
+func manyPuts(n int) (puts []bulk.Put) {
 	for i := range n {
 		key := fmt.Sprintf("temp/a/%03d", i)
-		puts = append(puts, objstore.Put{Key: key, Body: strings.NewReader(key), Size: int64(len(key))})
+		puts = append(puts, bulk.Put{Key: key, Body: strings.NewReader(key), Size: int64(len(key))})
 	}
 	return puts
 }
@@ -42,12 +43,12 @@ func TestABatchIsPutAndCopiedToManyFolders(t *testing.T) {
 func TestABatchRefusesWhatAPutWould(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		spoil func(p *objstore.Put, root string) error
+		spoil func(p *bulk.Put, root string) error
 		want  error
 	}{
-		"a short body": {func(p *objstore.Put, _ string) error { p.Size++; return nil }, objstore.ErrSize},
-		"a bad key":    {func(p *objstore.Put, _ string) error { p.Key = "temp/../x"; return nil }, objstore.ErrBadKey},
-		"a folder":     {func(p *objstore.Put, root string) error { return os.MkdirAll(filepath.Join(root, p.Key, "x"), 0o777) }, objstore.ErrExists},
+		"a short body": {func(p *bulk.Put, _ string) error { p.Size++; return nil }, objstore.ErrSize},
+		"a bad key":    {func(p *bulk.Put, _ string) error { p.Key = "temp/../x"; return nil }, objstore.ErrBadKey},
+		"a folder":     {func(p *bulk.Put, root string) error { return os.MkdirAll(filepath.Join(root, p.Key, "x"), 0o777) }, objstore.ErrExists},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, root := open(t, dir.Options{NoSync: true})

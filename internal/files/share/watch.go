@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/bulk"
 	"github.com/millrace/millrace/objstore"
 )
 
@@ -100,13 +101,13 @@ func (w *Watch) Put(ctx context.Context, key string, body io.Reader, size int64)
 
 // Batches reports whether PutAll is better than a Put for each object.
 func (w *Watch) Batches() bool {
-	_, ok := w.store.(objstore.Batcher)
+	_, ok := w.store.(bulk.Store)
 	return ok
 }
 
 // PutAll puts objects together if the store can, and else one after the other.
-func (w *Watch) PutAll(ctx context.Context, puts []objstore.Put) error {
-	if batcher, ok := w.store.(objstore.Batcher); ok {
+func (w *Watch) PutAll(ctx context.Context, puts []bulk.Put) error {
+	if batcher, ok := w.store.(bulk.Store); ok {
 		watched := slices.Clone(puts)
 		for i := range watched {
 			watched[i].Body = reader{w, puts[i].Body, nil, 0}

@@ -38,8 +38,7 @@ func accept(t *testing.T, start func(*testing.T) *rig) {
 
 func TestAcceptance(t *testing.T) { onBoth(t, accept) }
 
-// A successor gets the round again when its predecessor died before the checkpoint
-// (apache/iceberg issues 16282 and 17340).
+// A successor gets the round again when its predecessor died before the checkpoint.
 func aRoundIsOneSnapshotOnce(r *rig) {
 	r.append(1)
 	round := slices.Concat(r.round(`"FR"`, `"DE" "DE"`), r.round(), r.round(`"FR"`))
@@ -105,7 +104,7 @@ func columnsGrewBeforeTheFirstCommit(r *rig) {
 	}
 }
 
-// A count in a snapshot's summary is lost here (apache/iceberg issues 3647 and 5846).
+// A count in a snapshot's summary is lost here.
 func theCountOutlastsItsSnapshot(r *rig) {
 	round := r.round(`"FR"`)
 	r.check(r.table.Append(r.Context(), round, r.layout))
@@ -235,7 +234,7 @@ func aDroppedTableIsRebuilt(r *rig) {
 	r.wantRecords(2)
 }
 
-// A job that went back in time must not skip commits by their numbers (apache/iceberg issue 10892).
+// A job that went back in time must not skip commits by their numbers.
 func anotherHistoryIsNotTakenForThisOne(r *rig) {
 	r.append(2)
 	for _, r.commits = range []int{1, 0} {

@@ -77,7 +77,7 @@ func TestEachOperationFails(t *testing.T) {
 }
 
 // The request whose reply was lost lands after the successor has read the table, and
-// before that commits the same round (apache/iceberg issue 14425).
+// before that commits the same round.
 func TestACommitLandsBetweenItsSuccessorsReadAndCommit(t *testing.T) {
 	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
 		r := start(t)
@@ -92,8 +92,8 @@ func TestACommitLandsBetweenItsSuccessorsReadAndCommit(t *testing.T) {
 	})
 }
 
-// An owner that wakes must not commit again, take the count back (apache/iceberg issue
-// 17551), or delete or publish anything that its successor has outlived.
+// An owner that wakes must not commit again, take the count back,
+// or delete or publish anything that its successor has outlived.
 func TestAnOwnerSleepsAtEachOperation(t *testing.T) {
 	onBoth(t, func(t *testing.T, start func(*testing.T) *rig) {
 		for n, count := 3%*stride+1, start(t).countOperations(); n <= count; n += *stride {

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millrace/millrace/internal/bulk"
 	"github.com/millrace/millrace/internal/files/commit"
-	"github.com/millrace/millrace/objstore"
 )
 
 const (
@@ -73,14 +73,14 @@ func (a *attempt) gather(files []*file) error {
 }
 
 func (a *attempt) put(ctx context.Context, files []*file, grew func(int64)) error {
-	puts := make([]objstore.Put, len(files))
+	puts := make([]bulk.Put, len(files))
 	for i, f := range files {
 		before := f.memory()
 		if err := a.seal(ctx, f); err != nil {
 			return err
 		}
 		grew(f.memory() - before)
-		puts[i] = objstore.Put{Key: f.Temp, Body: io.NewSectionReader(&f.body, 0, f.Size), Size: f.Size}
+		puts[i] = bulk.Put{Key: f.Temp, Body: io.NewSectionReader(&f.body, 0, f.Size), Size: f.Size}
 	}
 	// A failed put may still be reading, so only a good one frees the chunks.
 	if err := a.store.PutAll(ctx, puts); err != nil {
