@@ -3,8 +3,8 @@ package worker_test
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -193,12 +193,7 @@ func TestAHungReplayHoldsUpNoOtherGroupsReplays(t *testing.T) {
 	r.wait()
 	mended.Store(true)
 	for _, key := range keys {
-		letters := r.deadLetters()
-		at := slices.IndexFunc(letters, func(l deadletter.Letter) bool { return strings.Contains(string(l.Data), key) })
-		b, err := backlog.Open(t.Context(), r.p, nil, deadletter.Filter{IDs: []string{letters[at].ID}})
-		r.must(err)
-		_, err = b.Replay(t.Context())
-		r.must(err)
+		r.replay(key)
 	}
 	natstest.Eventually(t, "the second replay", func() bool { return len(r.messages(r.p.Out())) == 1 })
 	r.want["bad"]++
@@ -207,4 +202,64 @@ func TestAHungReplayHoldsUpNoOtherGroupsReplays(t *testing.T) {
 	r.finish()
 	r.checkCounts()
 	r.checkOutputs()
+}
+
+func TestNoEventOvertakesASlowReplayWhileAnotherGroupIsAtAnEarlierOne(t *testing.T) {
+	s := echoSpec()
+	s.HandlerTimeout = time.Hour
+	r := newRig(t, s)
+	const earlier, slow, bystander, letters = "bad", "key0", "key1", 60
+	if a, b, c := r.groupOf(earlier), r.groupOf(slow), r.groupOf(bystander); a == b || b == c || a == c {
+		t.Fatal("the keys share a group")
+	}
+	var mended, slowCalled atomic.Bool
+	release := map[string]chan struct{}{earlier: make(chan struct{}), slow: make(chan struct{})}
+	releaseSlow := sync.OnceFunc(func() { close(release[slow]) })
+	r.startWith("a", keyed.Define("echo", keyed.Func(func(c *keyed.Context, state *counter, e event.Event) error {
+		switch key := c.Key(); {
+		case !mended.Load():
+			return keyed.Permanent(errors.New("refused"))
+		case key == earlier && state.Count > 0:
+			releaseSlow()
+			time.Sleep(5 * time.Millisecond) // so that its entry stays in hand for several turns
+		case key != bystander:
+			slowCalled.CompareAndSwap(false, key == slow)
+			select {
+			case <-release[key]:
+			case <-c.Context().Done():
+			}
+		}
+		return echo(c, state, e)
+	})))
+	for n := range letters {
+		r.sendTo(earlier, n+1)
+	}
+	r.sendTo(slow, 1)
+	r.wait()
+	mended.Store(true)
+	r.replay(earlier)
+	r.replay(slow)
+	natstest.Eventually(t, "the second replay's call", slowCalled.Load)
+	r.sendTo(slow, 2)
+	r.sendTo(bystander, 1)
+	natstest.Eventually(t, "the events to be read", func() bool { return len(r.messages(r.p.Out())) == 1 })
+	close(release[earlier])
+	r.want = map[string]int{earlier: letters, slow: 2, bystander: 1}
+	r.finish()
+	r.checkCounts()
+	r.checkOutputs()
+}
+
+// replay brings back the dead letters of a key.
+func (r *rig) replay(key string) {
+	var filter deadletter.Filter
+	for _, l := range r.deadLetters() {
+		if strings.Contains(string(l.Data), key) {
+			filter.IDs = append(filter.IDs, l.ID)
+		}
+	}
+	b, err := backlog.Open(r.Context(), r.p, nil, filter)
+	r.must(err)
+	_, err = b.Replay(r.Context())
+	r.must(err)
 }

@@ -112,6 +112,7 @@ func (w *worker) applyReplays(g *group) error {
 		return nil
 	}
 	from, others := g.replays.Index, w.pending-g.state.Pending()
+	g.inReplay = true // a call that is left behind never returns here
 	refusal := w.applyLetters(g, MaxUncommittedBytes-others)
 	w.pending = others + g.state.Pending()
 	if applied := g.replays.Index - from; applied > 0 {
