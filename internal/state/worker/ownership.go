@@ -95,7 +95,7 @@ func (w *worker) drop(groups []*group) {
 			w.waitingBytes -= u.size
 		}
 		g.endSlowCall()
-		w.groups[g.index] = nil
+		g.waiting, w.groups[g.index] = nil, nil // the failure of a commit that is on its way drops it again
 	}
 	w.index()
 }
