@@ -68,7 +68,7 @@ func (s *Store) putTogether(ctx context.Context, root *os.Root, puts []bulk.Put)
 	}()
 	err = inFolder(root, puts[0].Key, func() (err error) {
 		whole.close()
-		whole, err = openVolume(root, path.Dir(puts[0].Key))
+		whole, err = s.openVolume(root, path.Dir(puts[0].Key))
 		return err
 	})
 	if err != nil || whole == nil {

@@ -43,6 +43,8 @@ type Store struct {
 	folders folderSyncer
 	buffers sync.Pool
 	batches *semaphore.Weighted
+
+	openVolume func(root *os.Root, folder string) (*volume, error) // a test has its own, whose sync fails
 }
 
 var _ objstore.Store = (*Store)(nil)
@@ -62,7 +64,10 @@ func Open(path string, options Options) (*Store, error) {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("open directory %s: %w", path, err)
 	}
-	return &Store{path: abs, options: options, batches: semaphore.NewWeighted(batchesAtOnce), buffers: sync.Pool{New: func() any { return new(copyBuffer) }}}, nil
+	return &Store{
+		path: abs, options: options, batches: semaphore.NewWeighted(batchesAtOnce), openVolume: openVolume,
+		buffers: sync.Pool{New: func() any { return new(copyBuffer) }},
+	}, nil
 }
 
 // Put implements objstore.Store.

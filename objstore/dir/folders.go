@@ -41,7 +41,7 @@ func (s *Store) change(keys []string, fn func(*os.Root) error) error {
 	folders := ancestors(keys)
 	var whole *volume
 	if len(folders) >= manySyncs && !s.options.NoSync {
-		if whole, err = openVolume(root, "."); err != nil {
+		if whole, err = s.openVolume(root, "."); err != nil {
 			return err
 		}
 		defer whole.close()
