@@ -7,7 +7,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 
+	"github.com/millrace/millrace/internal/streams"
+	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/faults"
 )
 
@@ -61,7 +64,7 @@ type trace struct {
 
 func newTrace() *trace {
 	return &trace{
-		random: regexp.MustCompile(`/millrace-[-0-9a-f]{36}|\$JS\.(API\.)?|[-_./][A-Za-z0-9]{12,}|(?:\.[0-9]+){5}$|process\..*`),
+		random: regexp.MustCompile(`/millrace-[-0-9a-f]{36}|millrace_[A-Z2-7]{10}|\$JS\.(API\.)?|[-_./][A-Za-z0-9]{12,}|(?:\.[0-9]+){5}$|process\..*`),
 		counts: map[string]int{}, readOnly: map[string]bool{},
 	}
 }
@@ -93,4 +96,43 @@ func (t *trace) points(shape string) (points []point) {
 		}
 	}
 	return points
+}
+
+// A point at a site whose name differs from run to run would never be reached.
+func TestAReadersSitesAreTheSameInEachRun(t *testing.T) {
+	t.Parallel()
+	w, ops := newWorld(t, bounded()), newTrace()
+	p := w.newProcess("reader", faults.Silence)
+	stream := controltest.Create(t, p.registry.JetStream(), keyedSpec()).In()
+	_, err := stream.Publish(t.Context(), streams.Message{Subject: stream.Subject()})
+	w.must(err)
+	var mu sync.Mutex
+	keys := map[string]map[string]bool{} // of each site
+	p.Hook(func(op faults.Op) faults.Mode {
+		if site, _ := ops.count(op); strings.Contains(op.Key, ".CONSUMER.") {
+			mu.Lock()
+			defer mu.Unlock()
+			if keys[site] == nil {
+				keys[site] = map[string]bool{}
+			}
+			keys[site][op.Key] = true
+		}
+		return faults.Pass
+	})
+	for range 2 {
+		for _, err := range stream.Messages(t.Context(), streams.Range{From: 1, To: 1}) {
+			w.must(err)
+		}
+	}
+	w.must(p.conn.Flush())
+	mu.Lock()
+	defer mu.Unlock()
+	if len(keys) == 0 {
+		t.Error("no consumer was seen")
+	}
+	for site, met := range keys {
+		if len(met) < 2 {
+			t.Errorf("only one of two readers came to %s", site)
+		}
+	}
 }
