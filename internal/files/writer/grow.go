@@ -51,13 +51,14 @@ func (r *run) growth(ctx context.Context, full commit.Bundle) (factor int, err e
 }
 
 // growth lets a bundle grow only as far as its destinations recur. If new ones go on coming as they
-// did in its second half, it gets at most half as many files again, and stays well below the limit.
+// did in its second half, it gets at most half as many files again. Should all the later ones be new, as
+// after midnight in sorted records, it still stays within the limit.
 func (c census) growth(shards, maxFiles int) int {
 	files := c.groups * shards
-	if c.groups >= maxCounted || 2*files > maxFiles {
+	if c.groups >= maxCounted {
 		return 1
 	}
-	return max(1, min((files+filesPerSize-1)/filesPerSize, 1+c.groups/max(4*c.late, 1), maxGrowth))
+	return max(1, min((files+filesPerSize-1)/filesPerSize, 1+c.groups/max(4*c.late, 1), maxFiles/max(files, 1), maxGrowth))
 }
 
 // count reads a bundle, or with a limit no more than so many of its records.

@@ -113,9 +113,18 @@ func TestBundlesGrowWhereManyDestinationsRecur(t *testing.T) {
 	}
 }
 
-func TestGrowthStaysClearOfTheLimitOnFiles(t *testing.T) {
-	c := census{groups: 10_000}
-	if free, limited := c.growth(1, commit.MaxBundleFiles), c.growth(30, commit.MaxBundleFiles); free != maxGrowth || limited != 1 {
-		t.Errorf("it grows by %d, and near the limit by %d", free, limited)
+// Records that are sorted by day show no new destination until the day changes, and then only new ones.
+func TestGrowthStaysWithinTheLimitOnFilesIfAllLaterDestinationsAreNew(t *testing.T) {
+	for _, c := range []struct{ groups, shards, limit, want int }{
+		{0, 1, commit.MaxBundleFiles, 1},
+		{10_000, 1, commit.MaxBundleFiles, maxGrowth},
+		{10_000, 30, commit.MaxBundleFiles, 1},
+		{100_000, 1, commit.MaxBundleFiles, 5},
+		{4000, 1, 10_000, 2},
+		{4000, 1, 3000, 1},
+	} {
+		if got := (census{groups: c.groups}).growth(c.shards, c.limit); got != c.want {
+			t.Errorf("%+v: it grows by %d", c, got)
+		}
 	}
 }
