@@ -45,7 +45,7 @@ type rig struct {
 	store   objstore.Store
 	faults  *faults.Injector
 	service *Service
-	direct  bool // the writer gets the store itself, which takes batches, and no faults
+	singly  bool // the writer's store takes no batches, like a bucket
 }
 
 func newRig(t testing.TB, s spec.Spec) *rig {
@@ -57,9 +57,9 @@ func newRig(t testing.TB, s spec.Spec) *rig {
 func (r *rig) start() (result <-chan error, stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	errs, done := make(chan error, 1), make(chan struct{})
-	store := r.store
-	if !r.direct {
-		store = r.faults.Store(store)
+	store := r.faults.Store(r.store)
+	if r.singly {
+		store = struct{ objstore.Store }{store}
 	}
 	go func() {
 		defer close(done)

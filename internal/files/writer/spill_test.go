@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -53,7 +54,7 @@ func TestSmallFilesOutlastAFullBuffer(t *testing.T) {
 			files := make([][]string, c.attempts)
 			for i := range files {
 				r := newRig(t, spec.Spec{Files: spec.Files{Destination: "d={d}"}})
-				r.service.buffer, r.direct = 256<<10, i == 0
+				r.service.buffer, r.singly = 256<<10, i > 0
 				r.publish(500+i*300, append(all, "no record")...)
 				r.start()
 				results := r.finish()
@@ -86,6 +87,31 @@ func TestAnAttemptThatCannotReadItsSpillLeavesNothing(t *testing.T) {
 	r.start()
 	if diff := cmp.Diff(want, r.lines(r.finish())); diff != "" {
 		t.Errorf("%.2000s", diff)
+	}
+}
+
+func TestAnAttemptWhoseBatchFailsHalfwayIsNotAnnounced(t *testing.T) {
+	t.Parallel()
+	for _, mode := range faults.Modes() {
+		t.Run(mode.String(), func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, spec.Spec{Files: spec.Files{Destination: "d={d}"}})
+			all, want := spread(400, 0, func(i int) int { return i % 200 })
+			r.faults.FailOnce(faults.On(faults.Put, "-0000100"), mode)
+			r.publish(500, all...)
+			check(t, r.p.End(t.Context(), 0))
+			result, _ := r.start()
+			if err := <-result; !errors.Is(err, faults.ErrInjected) || len(r.results()) > 0 {
+				t.Fatalf("%v, with %d results", err, len(r.results()))
+			}
+			if left := r.temps(); len(left) > 0 {
+				t.Errorf("the attempt has left %v", left)
+			}
+			r.start()
+			if diff := cmp.Diff(want, r.lines(r.finish())); diff != "" {
+				t.Errorf("%.2000s", diff)
+			}
+		})
 	}
 }
 

@@ -122,7 +122,7 @@ func (p *process) onTarget(run func(context.Context, *control.Pipeline, objstore
 		if err != nil {
 			return err
 		}
-		return run(ctx, on, t)
+		return run(ctx, on, t.Store) // the target itself would hide that its store takes batches
 	}
 }
 

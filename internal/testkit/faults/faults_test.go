@@ -1,6 +1,7 @@
 package faults_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/bulk"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/internal/testkit/storetest"
@@ -49,6 +51,36 @@ func TestAStoresOperationFailsInEachWay(t *testing.T) {
 				storetest.WantKeys(t, store, "to/", want.atOnce...)
 			}
 			storetest.WantKeys(t, store, "to/", want.atLast...)
+		})
+	}
+}
+
+func TestABatchOfPutsFailsInEachWay(t *testing.T) {
+	if _, takes := faults.New().Store(struct{ objstore.Store }{newStore(t)}).(bulk.Store); takes {
+		t.Error("the wrapper takes batches, and its store does not")
+	}
+	for mode, want := range map[faults.Mode]struct{ atOnce, atLast []string }{
+		faults.Pass:       {[]string{"1", "2", "3"}, []string{"1", "2", "3"}},
+		faults.FailBefore: {[]string{"1"}, []string{"1"}},
+		faults.LoseReply:  {[]string{"1", "2"}, []string{"1", "2"}},
+		faults.LandLate:   {[]string{"1"}, []string{"1", "2"}},
+	} {
+		t.Run(mode.String(), func(t *testing.T) {
+			inner, in := newStore(t), faults.New()
+			in.At(2, mode)
+			body := []byte("x")
+			var puts []bulk.Put
+			for _, key := range []string{"1", "2", "3"} {
+				puts = append(puts, bulk.Put{Key: key, Body: bytes.NewReader(body), Size: 1})
+			}
+			if err := in.Store(inner).(bulk.Store).PutAll(t.Context(), puts); errors.Is(err, faults.ErrInjected) == (mode == faults.Pass) {
+				t.Fatalf("got %v", err)
+			}
+			storetest.WantKeys(t, inner, "", want.atOnce...)
+			clear(body) // a late put has its own copy
+			in.Flush()
+			storetest.WantKeys(t, inner, "", want.atLast...)
+			storetest.Want(t, inner, want.atLast[len(want.atLast)-1], "x")
 		})
 	}
 }

@@ -2,18 +2,26 @@ package faults
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"iter"
 	"slices"
 
+	"github.com/millrace/millrace/internal/bulk"
 	"github.com/millrace/millrace/objstore"
 )
 
-// Store wraps a store. Each copy and each delete of a batch is an operation of its
-// own, done in order, so that a batch can stop at any point.
-func (in *Injector) Store(inner objstore.Store) objstore.Store { return &store{in, inner} }
+// Store wraps a store. Each put, copy and delete of a batch is an operation of its
+// own, done in order, so that a batch can stop at any point. The wrapper is a
+// bulk.Store if the store is.
+func (in *Injector) Store(inner objstore.Store) objstore.Store {
+	if batches, ok := inner.(bulk.Store); ok {
+		return &bulkStore{store{in, inner}, batches}
+	}
+	return &store{in, inner}
+}
 
 type store struct {
 	in    *Injector
@@ -28,9 +36,15 @@ func (s *store) write(ctx context.Context, kind Kind, key string, do func(contex
 		return err
 	}
 	op, mode := s.in.begin(kind, key)
-	switch mode {
-	case Pass:
+	if mode == Pass {
 		return do(ctx)
+	}
+	return s.fail(ctx, op, mode, do)
+}
+
+// fail reports a write as failed, and lets it land if the mode says so.
+func (s *store) fail(ctx context.Context, op Op, mode Mode, do func(context.Context) error) error {
+	switch mode {
 	case LoseReply:
 		_ = do(ctx) // the reply is what gets lost
 	case LandLate:
@@ -107,4 +121,31 @@ func (s *store) Delete(ctx context.Context, keys []string) error {
 
 func (s *store) Sweep(ctx context.Context, prefix string) error {
 	return s.write(ctx, Sweep, prefix, func(ctx context.Context) error { return s.inner.Sweep(ctx, prefix) })
+}
+
+type bulkStore struct {
+	store
+	batches bulk.Store
+}
+
+// PutAll gives the store those before the first fault together, so that its own batch is what is tested.
+func (s *bulkStore) PutAll(ctx context.Context, puts []bulk.Put) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	for i, p := range puts {
+		op, mode := s.in.begin(Put, p.Key)
+		if mode == Pass {
+			continue
+		}
+		data, err := io.ReadAll(p.Body)
+		if err != nil {
+			return err
+		}
+		p.Body = bytes.NewReader(data)
+		return cmp.Or(s.batches.PutAll(ctx, puts[:i]), s.fail(ctx, op, mode, func(ctx context.Context) error {
+			return s.batches.PutAll(ctx, []bulk.Put{p})
+		}))
+	}
+	return s.batches.PutAll(ctx, puts)
 }
