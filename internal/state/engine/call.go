@@ -43,7 +43,7 @@ func (g *Group) handle(r *record.Record, key []byte) error {
 		}
 	}
 	c := &handler.Call{Key: string(key), Group: g.index, Now: r.Msg.Time, Watermark: g.clock.Watermark.Time(), NoWatermark: !g.engine.time.Watermark}
-	ok, err := g.callOnState(siteOf(r, c.Key), c, made{event: e}, func() *record.Record { return r }, func() error { return h.Event(c, e) })
+	ok, err := g.callOnState(siteOf(r, c.Key), c, &e, func() *record.Record { return r }, func() error { return h.Event(c, e) })
 	if err != nil {
 		return fmt.Errorf("handler %q failed on key %q at stream sequence %d: %w", h.Name, key, r.Msg.Seq, err)
 	}
@@ -133,7 +133,7 @@ func (g *Group) fire(ts *timers, at time.Time) error {
 	if _, state := g.table.find([]byte(id.key)); state != nil {
 		renewed = time.Time{}
 	}
-	ok, err := g.callOnState(Site{Key: id.key, Timer: id.name, Due: at}, c, made{timer: id.name}, func() *record.Record { return timerRecord(id, at) }, func() error {
+	ok, err := g.callOnState(Site{Key: id.key, Timer: id.name, Due: at}, c, nil, func() *record.Record { return timerRecord(id, at) }, func() error {
 		if h.Timer == nil {
 			return errors.New("it has no HandleTimer method; run a build that has one")
 		}

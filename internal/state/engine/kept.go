@@ -4,9 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"slices"
-	"time"
-	"unsafe"
 
 	"github.com/millrace/millrace/event"
 	"github.com/millrace/millrace/internal/record"
@@ -16,8 +13,8 @@ import (
 const (
 	// leastKept is the size of the smallest state that stays decoded. Below it that saves too little.
 	leastKept = 512
-	// journalPerByte bounds a key's journal, by the size of its state.
-	journalPerByte = 32
+	// journalPerByte bounds the weight of a key's journal, by the size of its state.
+	journalPerByte = 16
 )
 
 // kept is a group's large handler states, which stay decoded from call to call.
@@ -28,7 +25,8 @@ const (
 // be encoded, the group has gone astray: it must be dropped and restored, as after a crash.
 type kept struct {
 	cells   map[string]*cell
-	pending int // about the bytes of the journals, and of the states that have one
+	pending int    // the weight of the journals, and the bytes of the states that have one
+	latest  *cause // of the last call in any journal
 
 	// broken has a journal and no value: that is with the call at lent, or else that call has failed.
 	broken *cell
@@ -39,17 +37,8 @@ type kept struct {
 type cell struct {
 	key     string
 	value   handler.Decoded
-	journal []made
-	events  []byte // that the journal points into
-	size    int    // its part of pending
-}
-
-// made is a call that has succeeded.
-type made struct {
-	event          event.Event
-	timer          string // instead
-	now, watermark time.Time
-	effects        uint64
+	journal journal
+	size    int // its part of pending
 }
 
 // KeepDecoded has large handler states encoded only by [Group.Encode]. The caller must then heed
@@ -62,9 +51,9 @@ func (g *Group) Broken() bool { return g.kept.broken != nil || g.kept.astray != 
 // Astray returns why the group must be dropped and restored, or nil.
 func (g *Group) Astray() error { return g.kept.astray }
 
-// callOnState is [Group.call] for a key's event or timer. It gives the call the key's state, and
-// stores that if the call succeeds.
-func (g *Group) callOnState(at Site, c *handler.Call, m made, about func() *record.Record, run func() error) (ok bool, err error) {
+// callOnState is [Group.call] for a key's event, or with none for its timer. It gives the call
+// the key's state, and stores that if the call succeeds.
+func (g *Group) callOnState(at Site, c *handler.Call, e *event.Event, about func() *record.Record, run func() error) (ok bool, err error) {
 	k, key := &g.kept, []byte(c.Key)
 	if k.lent != at || k.astray != nil { // else the call that has the value comes to its end now
 		if err := g.Repair(); err != nil {
@@ -73,11 +62,11 @@ func (g *Group) callOnState(at Site, c *handler.Call, m made, about func() *reco
 	}
 	slot, state := g.table.find(key)
 	// Starting as deleted means that a timer creates no state unless it sets something.
-	c.State, c.Deleted, c.Keep = state, state == nil && m.timer != "", g.engine.keeps && len(state) >= leastKept
+	c.State, c.Deleted, c.Keep = state, state == nil && e == nil, g.engine.keeps && len(state) >= leastKept
 	held := k.cells[c.Key]
 	if held != nil {
 		c.Decoded, held.value, c.Keep = held.value, nil, c.Keep && held.size < journalPerByte*len(state)
-		if len(held.journal) > 0 {
+		if len(held.journal.calls) > 0 {
 			if k.broken, k.lent = held, at; c.Decoded == nil {
 				run = func() error { return ErrLater } // the Caller has dropped the result that it had
 			}
@@ -87,8 +76,8 @@ func (g *Group) callOnState(at Site, c *handler.Call, m made, about func() *reco
 	ok, err = g.call(at, c, about, run)
 	switch k.lent = (Site{}); {
 	case ok && c.Decoded != nil:
-		k.broken, m.now, m.watermark, m.effects = nil, c.Now, c.Watermark, g.engine.effects(c)
-		k.note(held, c, m)
+		k.broken = nil
+		k.note(held, c, at.Timer, e, g.engine.effects(c))
 	case ok:
 		k.drop(held)
 		g.table.put(slot, key, c.State, true)
@@ -98,21 +87,25 @@ func (g *Group) callOnState(at Site, c *handler.Call, m made, about func() *reco
 	return ok, err
 }
 
-func (k *kept) note(held *cell, c *handler.Call, m made) {
+func (k *kept) note(held *cell, c *handler.Call, timer string, e *event.Event, effects uint64) {
 	if held == nil {
 		if held = (&cell{key: c.Key}); k.cells == nil {
 			k.cells = map[string]*cell{}
 		}
 		k.cells[c.Key] = held
 	}
-	size := int(unsafe.Sizeof(m)) + len(m.event.Data)
-	if len(held.journal) == 0 {
+	if e == nil {
+		e = &event.Event{}
+	}
+	size := 0
+	if !k.latest.is(c, timer, e) {
+		k.latest = causeOf(c, timer, e)
+		size = k.latest.weight()
+	}
+	if len(held.journal.calls) == 0 {
 		size += len(c.State)
 	}
-	at := len(held.events)
-	held.events = append(held.events, m.event.Data...)
-	m.event.Data = slices.Clip(held.events[at:])
-	held.value, held.journal = c.Decoded, append(held.journal, m)
+	held.value, size = c.Decoded, size+held.journal.add(k.latest, e, effects)
 	held.size, k.pending = held.size+size, k.pending+size
 }
 
@@ -174,12 +167,12 @@ func (g *Group) Repair() (err error) {
 
 // redo makes a journal's calls within c, and leaves their state in it. Like any call it may be left
 // behind, so it reads nothing that changes.
-func (e *Engine) redo(c *handler.Call, journal []made) (err error) {
+func (e *Engine) redo(c *handler.Call, journal journal) (err error) {
 	var value handler.Decoded
-	for i, m := range journal {
+	for i, m := range journal.calls {
 		again := &handler.Call{
 			Limit: handler.Limit{Parent: c.Context(), Timeout: c.Timeout}, Key: c.Key, Group: c.Group, Now: m.now,
-			State: c.State, Decoded: value, Keep: i < len(journal)-1, Watermark: m.watermark, NoWatermark: !e.time.Watermark,
+			State: c.State, Decoded: value, Keep: i < len(journal.calls)-1, Watermark: m.watermark, NoWatermark: !e.time.Watermark,
 		}
 		if c.Parent == nil {
 			again.Parent = nil
@@ -187,7 +180,7 @@ func (e *Engine) redo(c *handler.Call, journal []made) (err error) {
 		if m.timer != "" {
 			err = e.handler.Timer(again, m.timer)
 		} else {
-			err = e.handler.Event(again, m.event)
+			err = e.handler.Event(again, journal.event(i))
 		}
 		again.End()
 		if err := errors.Join(err, again.Err, c.Context().Err()); err != nil {
@@ -210,7 +203,7 @@ func (g *Group) Encode() bool {
 		return false
 	}
 	for key, held := range k.cells {
-		if len(held.journal) == 0 {
+		if len(held.journal.calls) == 0 {
 			delete(k.cells, key)
 			continue
 		}
@@ -221,13 +214,10 @@ func (g *Group) Encode() bool {
 		}
 		slot, _ := g.table.find([]byte(key))
 		g.table.put(slot, []byte(key), state, true)
-		if 4*len(held.journal) < cap(held.journal) {
-			held.journal, held.events = nil, nil
-		}
-		clear(held.journal)
-		held.journal, held.events, held.size = held.journal[:0], held.events[:0], 0
+		held.journal.reset()
+		held.size = 0
 	}
-	if k.pending = 0; len(k.cells) == 0 {
+	if k.pending, k.latest = 0, nil; len(k.cells) == 0 {
 		k.cells = nil
 	}
 	return true

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millrace/millrace/event"
+	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/handler"
 	"github.com/millrace/millrace/keyed"
@@ -141,4 +142,40 @@ func TestAGroupThatCannotRepeatItsCallsIsNotCommitted(t *testing.T) {
 		equal(t, g.Encode(), false)
 		contains(t, fmt.Sprint(g.Astray()), want)
 	}
+}
+
+func TestARepeatedCallIsGivenWhatTheFirstWas(t *testing.T) {
+	t.Parallel()
+	var seen []string
+	c := config("", 1)
+	c.Handler = handler.Ref(keyed.Define("witness", keyed.Func(func(c *keyed.Context, b *basket, e event.Event) error {
+		if b.Pad = strings.Repeat("x", 600); e.Type() == "refuse" {
+			return keyed.Permanent(errors.New("refused"))
+		}
+		seen = append(seen, fmt.Sprintf("%+v at %v", e, c.Now()))
+		return nil
+	})))
+	e := newEngine(t, c)
+	e.KeepDecoded()
+	g := e.NewGroup(0)
+	must(t, g.Apply(recordOf(`{"k":"a"}`), 0))
+	seen = nil
+	last := recordOf("")
+	for i, change := range []func(*record.Record){ // each differs from the one before in one way
+		func(*record.Record) {},
+		func(r *record.Record) { r.Index++ },
+		func(r *record.Record) { r.Element++ },
+		func(r *record.Record) { r.Msg.Seq++ },
+		func(r *record.Record) { r.Msg.Subject += ".b" },
+		func(r *record.Record) { r.Msg.Header = map[string][]string{"Trace": {"1"}} },
+		func(r *record.Record) { r.Msg.Header = map[string][]string{"Trace": {"2"}} },
+		func(r *record.Record) { r.Msg.Time = r.Msg.Time.Add(1) },
+	} {
+		last.Msg, last.Data = new(*last.Msg), fmt.Appendf(nil, `{"k":"a","n":%d}`, i*i)
+		change(last)
+		must(t, g.Apply(last, 0))
+	}
+	must(t, g.Apply(recordOf(`{"k":"a","type":"refuse"}`), 0))
+	must(t, g.Repair())
+	equal(t, seen[8:], seen[:8])
 }
