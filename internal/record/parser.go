@@ -210,22 +210,27 @@ func (p *parser) capture(b []byte, i, depth int, n *node) int {
 // plainEnd skips ordinary ASCII eight bytes at a time. It stops at a quote, a
 // backslash, a control or non-ASCII byte, or within eight bytes of the end.
 func plainEnd(b []byte, i int) int {
-	const ones = 0x0101010101010101
 	for ; i+8 <= len(b); i += 8 {
-		w := binary.LittleEndian.Uint64(b[i : i+8])
-		// Flipping bit 1 moves the quote next to the control bytes. A borrow
-		// can mark a byte wrongly, but only after one that is marked rightly.
-		if m := (((w ^ ones*2) - ones*0x21) | ((w ^ ones*'\\') - ones) | w) & (ones * 0x80); m != 0 {
+		if m := notPlain(binary.LittleEndian.Uint64(b[i : i+8])); m != 0 {
 			return i + bits.TrailingZeros64(m)>>3
 		}
 	}
 	return i
 }
 
+// notPlain marks the first of eight bytes at which plainEnd stops. Flipping bit 1 moves the quote
+// next to the control bytes. A borrow can mark a byte wrongly, but only after one that is marked rightly.
+func notPlain(w uint64) uint64 {
+	const ones = 0x0101010101010101
+	return (((w ^ ones*2) - ones*0x21) | ((w ^ ones*'\\') - ones) | w) & (ones * 0x80)
+}
+
 // stringEnd reads from inside a string to beyond its closing quote.
 func stringEnd(b []byte, i int) (end int, escaped bool) {
 	for {
-		i = plainEnd(b, i)
+		if i = plainEnd(b, i); i+8 > len(b) && len(b) >= 8 { // as most records end: the zeros beyond the end are marked too
+			i += bits.TrailingZeros64(notPlain(binary.LittleEndian.Uint64(b[len(b)-8:])>>(8*uint(i+8-len(b))))) >> 3
+		}
 		switch c := at(b, i); {
 		case c == '"':
 			return i + 1, escaped

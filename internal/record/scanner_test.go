@@ -193,16 +193,18 @@ func TestHotPathDoesNotAllocate(t *testing.T) {
 	}
 	s := newScanner(t, "user.name", "amount", "created_at", "subject:2")
 	times := newTimeParser(t, "", "")
+	var current Record
 	allocations := testing.AllocsPerRun(10, func() {
 		for _, m := range messages {
-			for r := range Split(m) {
-				scanErr := s.Scan(&r)
+			m.SplitInto(&current, func(r *Record) bool {
+				scanErr := s.Scan(r)
 				_, numberErr := s.Number(1)
 				_, timeErr := times.Parse(s.Value(2))
 				if scanErr != nil || numberErr != nil || timeErr != nil || s.Value(3).Absent() || len(s.JSON()) != len(order) {
 					t.Fatal(scanErr, numberErr, timeErr)
 				}
-			}
+				return true
+			})
 		}
 	})
 	if allocations != 0 {

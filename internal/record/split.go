@@ -2,6 +2,7 @@ package record
 
 import (
 	"bytes"
+	"cmp"
 	"iter"
 	"unicode/utf8"
 
@@ -15,33 +16,45 @@ const maxNesting = 512
 // elements of an array of objects, each of several objects, or else the body.
 // A blank message and an end marker have none.
 func Split(m *Message) iter.Seq[Record] {
-	return func(yield func(Record) bool) { m.split(yield) }
+	return func(yield func(Record) bool) {
+		m.SplitInto(new(Record), func(r *Record) bool { return yield(*r) })
+	}
 }
 
-func (m *Message) split(yield func(Record) bool) {
+// SplitInto is [Split] that puts each record in r, which costs much less than to pass it on.
+func (m *Message) SplitInto(r *Record, yield func(*Record) bool) {
 	switch kind := m.kind(); kind {
 	case bodyMessage:
-		m.splitBody(yield)
+		m.splitBody(r, yield)
 	case jsonPack, textPack:
-		m.splitLines(kind == textPack, yield)
+		m.splitLines(kind == textPack, r, yield)
 	case binaryEvent:
-		yield(Record{Msg: m, Data: m.Data})
+		*r = Record{Msg: m, Data: m.Data}
+		yield(r)
 	case rejectedMessage:
-		reason := unescapeHeader(m.own(headerReason))
-		if reason == "" {
-			reason = "rejected by its publisher"
-		}
-		yield(Record{Msg: m, Data: m.Data, Rejected: reason})
+		m.reject(r, cmp.Or(unescapeHeader(m.own(headerReason)), "rejected by its publisher"), yield)
 	case unknownMessage:
-		yield(Record{Msg: m, Data: m.Data, Rejected: m.unknownFormat()})
+		m.reject(r, m.unknownFormat(), yield)
 	case endMessage:
 		if len(m.Data) > 0 {
-			yield(Record{Msg: m, Data: m.Data, Rejected: "an end marker has a body"})
+			m.reject(r, "an end marker has a body", yield)
 		}
 	}
 }
 
-func (m *Message) splitLines(text bool, yield func(Record) bool) {
+func (m *Message) reject(r *Record, reason string, yield func(*Record) bool) {
+	*r = Record{Msg: m, Data: m.Data, Rejected: reason}
+	yield(r)
+}
+
+// part makes r a record that has been split off m.
+func (m *Message) part(r *Record, index int, data []byte, text bool) *Record {
+	*r = Record{} // in place, where a literal with values is built aside and copied
+	r.Msg, r.Index, r.Data, r.Text, r.whole = m, index, data, text, true
+	return r
+}
+
+func (m *Message) splitLines(text bool, r *Record, yield func(*Record) bool) {
 	rest := bytes.TrimPrefix(m.Data, []byte(byteOrderMark))
 	for index := 0; len(rest) > 0; index++ {
 		line := rest
@@ -56,7 +69,7 @@ func (m *Message) splitLines(text bool, yield func(Record) bool) {
 		if last := len(line) - 1; line[last] == '\r' {
 			line = line[:last:last]
 		}
-		if !yield(Record{Msg: m, Index: index, Data: line, Text: text, whole: true}) {
+		if !yield(m.part(r, index, line, text)) {
 			return
 		}
 	}
@@ -64,7 +77,7 @@ func (m *Message) splitLines(text bool, yield func(Record) bool) {
 
 // splitBody takes a body apart only if all of it is sound. Otherwise the whole
 // is one record, so that its dead letter keeps every byte.
-func (m *Message) splitBody(yield func(Record) bool) {
+func (m *Message) splitBody(r *Record, yield func(*Record) bool) {
 	body := trimBody(m.Data)
 	if len(body) == 0 {
 		return
@@ -78,13 +91,13 @@ func (m *Message) splitBody(yield func(Record) bool) {
 		start = 1
 	case first == '{' && (wide || mayHoldSeveral(body)) && isSequence(body):
 	default:
-		yield(Record{Msg: m, Data: m.Data, whole: true})
+		yield(m.part(r, 0, m.Data, false))
 		return
 	}
 	var p parser
 	for i, index := p.space(body, start), 0; i < len(body) && body[i] != ']'; index++ {
 		end := p.value(body, i, maxNesting, nil)
-		if !yield(Record{Msg: m, Index: index, Data: body[i:end:end], whole: true}) {
+		if !yield(m.part(r, index, body[i:end:end], false)) {
 			return
 		}
 		if i = p.space(body, end); i < len(body) && body[i] == ',' {

@@ -173,11 +173,12 @@ func (p *Program) records(m *record.Message, yield func(*record.Record) bool) {
 			return
 		}
 	}
-	for p.current = range record.Split(m) {
-		if empty = false; s == nil && !yield(&p.current) || s != nil && !s.shape(&p.current, yield) {
-			return
+	m.SplitInto(&p.current, func(r *record.Record) bool {
+		if empty = false; s != nil {
+			return s.shape(r, yield)
 		}
-	}
+		return yield(r)
+	})
 	if empty && !m.IsEnd() {
 		p.current = record.Record{Msg: m, Data: m.Data, Skipped: record.Empty}
 		yield(&p.current)
