@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"runtime"
 	"strings"
 	"time"
 
@@ -99,6 +100,7 @@ func (c *consumer) pull() {
 	c.messages, c.bytes = int(min(uint64(c.maxBatch), c.to-c.at)), c.maxBytes
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, c.messages, c.bytes, pullExpiry)
 	_ = c.stream.js.Conn().PublishRequest(c.stream.apiSubject("CONSUMER.MSG.NEXT."+c.stream.name+"."+c.name), c.sub.Subject, request)
+	runtime.Gosched() // the client's flusher sends it, and would wait for whoever takes the batch
 }
 
 // close removes the consumer without waiting; one that is missed expires.
