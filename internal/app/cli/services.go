@@ -84,6 +84,9 @@ func (a *app) serviceCommand(role string) *cobra.Command {
 		if err != nil {
 			return usage(err)
 		}
+		if role == control.KeyedWorker {
+			service.FavourRequests()
+		}
 		return a.serve(cmd.Context(), role, *only, fixed, http)
 	}
 	return cmd

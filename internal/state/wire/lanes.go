@@ -15,7 +15,7 @@ const (
 	laneRecords = 1000
 )
 
-func lanes() int { return min(runtime.GOMAXPROCS(0), maxLanes) }
+func lanes() int { return min(runtime.GOMAXPROCS(0), runtime.NumCPU(), maxLanes) }
 
 // InLanes does the work of some key groups, which have about so many records in all, on as many cores as that is worth.
 func InLanes[Group any](groups []Group, records int, do func(Group) error) error {

@@ -15,16 +15,19 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/spec"
+	"github.com/millrace/millrace/internal/record/keying"
 	"github.com/millrace/millrace/internal/state/wire"
 )
 
 const (
-	// Of each subject, requestsAtOnce may have a goroutine each, and beyond requestsWaiting they are refused.
+	// Of each subject, requestsAtOnce may be worked on beside its queue, and beyond requestsWaiting they are refused.
 	requestsAtOnce, requestsWaiting = 128, 4096
 	answerTimeout                   = 5 * time.Second
 	// viewKept is how long a group's view outlives its last look-up, at least.
 	viewKept = 5 * time.Minute
 )
+
+var errBusy = errors.New("the worker has too many requests; try again")
 
 // Answer replies to the requests for the pipelines that the worker serves, or for those of them that
 // are named, until ctx ends. It needs no running loop, so it covers paused, halted and ended ones.
@@ -78,7 +81,8 @@ type queue struct {
 	reply   replier
 	lookUps bool // the requests are
 	waiting chan *nats.Msg
-	places  chan struct{}
+	started chan struct{} // holds one for each request that has a goroutine
+	places  chan struct{} // and for each of those that is being worked on
 
 	confirmed    []confirmation // by group
 	confirmedFor *views
@@ -86,12 +90,17 @@ type queue struct {
 
 func (d *desk) run(ctx context.Context) {
 	defer d.owners.Delete(d.p.ID)
-	defer d.working.Wait()
+	defer func() {
+		if !waitWithGrace(&d.working) {
+			zerolog.Ctx(ctx).Warn().Msg("the handler's migration of a state has not returned")
+		}
+	}()
 	subject := wire.LookUpSubject(d.p.Spec.Name)
 	for subject, q := range map[string]*queue{
 		subject: {reply: d.route, lookUps: true}, subject + "." + d.name: {reply: d.fromView, lookUps: true}, fitSubject(d.p): {reply: d.answerFit},
 	} {
-		q.desk, q.waiting, q.places = d, make(chan *nats.Msg, requestsWaiting), make(chan struct{}, requestsAtOnce)
+		q.desk, q.waiting = d, make(chan *nats.Msg, requestsWaiting)
+		q.started, q.places = make(chan struct{}, requestsWaiting), make(chan struct{}, requestsAtOnce)
 		// NATS gives each request to one member of a queue, and that one alone replies.
 		sub, err := d.p.Conn().QueueSubscribe(subject, "workers", q.admit)
 		if err != nil {
@@ -115,10 +124,14 @@ func (d *desk) run(ctx context.Context) {
 }
 
 func (q *queue) admit(m *nats.Msg) {
+	if q.lookUps && len(m.Data) > keying.MaxKeySize { // at once, so that what waits is small
+		q.respond(m, nil, errNoKey)
+		return
+	}
 	select {
 	case q.waiting <- m:
 	default:
-		q.respond(m, nil, errors.New("the worker has too many requests; try again"))
+		q.respond(m, nil, errBusy)
 	}
 }
 
@@ -146,13 +159,26 @@ func (q *queue) run(ctx context.Context, sub *nats.Subscription) {
 	}
 }
 
-// start has a request answered by a goroutine of its own.
+// start has a request answered by a goroutine of its own. It never waits, so that requests
+// for which another worker is slow do not hold up those for this one's groups.
 func (q *queue) start(ctx context.Context, m *nats.Msg, reply replier) {
-	q.places <- struct{}{}
+	select {
+	case q.started <- struct{}{}:
+	default:
+		q.respond(m, nil, errBusy)
+		return
+	}
 	q.working.Go(func() {
-		defer func() { <-q.places }()
+		defer func() { <-q.started }()
 		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
+		select {
+		case q.places <- struct{}{}:
+		case <-ctx.Done():
+			q.respond(m, nil, errBusy)
+			return
+		}
+		defer func() { <-q.places }()
 		body, err := reply(ctx, m.Data)
 		q.respond(m, body, err)
 	})

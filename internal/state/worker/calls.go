@@ -215,15 +215,23 @@ func (g *group) endSlowCall() {
 
 // awaitCalls gives the calls that are left a moment to return. Nothing can stop one that ignores its context.
 func (w *worker) awaitCalls() {
+	if !waitWithGrace(&w.calls.running) {
+		w.log.Warn().Msg("a call of the handler has not returned; give c.Context() to whatever it waits for")
+	}
+}
+
+// waitWithGrace reports whether goroutines that may be in a user's code have ended within callGrace.
+func waitWithGrace(running *sync.WaitGroup) bool {
 	returned := make(chan struct{})
 	go func() {
-		w.calls.running.Wait()
+		running.Wait()
 		close(returned)
 	}()
 	select {
 	case <-returned:
+		return true
 	case <-time.After(callGrace):
-		w.log.Warn().Msg("a call of the handler has not returned; give c.Context() to whatever it waits for")
+		return false
 	}
 }
 

@@ -24,10 +24,12 @@ import (
 // ownerPatience is how long a worker waits for a group's owner before it looks a key up itself.
 const ownerPatience = 500 * time.Millisecond
 
+var errNoKey = spec.Errorf("a key is UTF-8 text of at most %d bytes", keying.MaxKeySize)
+
 // parseKey returns a key as it is stored, and its group. Its error is a *spec.Error.
 func parseKey(text string, scheme partition.Scheme) (key string, group int, err error) {
 	if len(text) > keying.MaxKeySize || !utf8.ValidString(text) {
-		return "", 0, spec.Errorf("a key is UTF-8 text of at most %d bytes", keying.MaxKeySize)
+		return "", 0, errNoKey
 	}
 	if key, group, err = keying.Parse(text, scheme); err != nil {
 		return "", 0, &spec.Error{Err: err}

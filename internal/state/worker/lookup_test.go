@@ -2,8 +2,10 @@ package worker_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/state/worker"
 	"github.com/millrace/millrace/internal/testkit/controltest"
 	"github.com/millrace/millrace/internal/testkit/natstest"
+	"github.com/millrace/millrace/keyed"
 )
 
 func countSpec() spec.Spec { return spec.Spec{Keyed: spec.Keyed{Aggregate: "count"}} }
@@ -63,7 +66,7 @@ func TestExactlyOneWorkerAnswersAndAWrongKeyIsRefused(t *testing.T) {
 	r := newRig(t, s)
 	r.answer("a", worker.Config{})
 	r.answer("b", worker.Config{})
-	for _, key := range []string{"ann", "", "4294967296", "\xff"} {
+	for _, key := range []string{"ann", "", "4294967296", "\xff", strings.Repeat("0", 5000)} {
 		if _, err := wire.LookUp(t.Context(), r.p.Conn(), "test", key); !errors.As(err, new(*spec.Error)) {
 			t.Errorf("key %q gives %v", key, err)
 		}
@@ -103,4 +106,28 @@ func TestAnOwnerAnswersWithWhatIsCommittedAndNeverOnceItsGroupIsTaken(t *testing
 	}
 	askers.Wait()
 	r.wantAnswer("key0", `{"count":100}`)
+}
+
+func TestLookUpsThatHangHoldUpNeitherOthersNorTheStop(t *testing.T) {
+	r := newRig(t, echoSpec())
+	old := r.startWith("old", keyed.Define("echo", keyed.Func(echo)))
+	r.sendTo("old", 1)
+	r.wait()
+	old.stop()
+
+	release := make(chan struct{})
+	t.Cleanup(func() { close(release) }) // after the worker has stopped
+	owner := r.startWith("new", keyed.Define("echo", keyed.Func(echo), keyed.Migrate(1, func(_ int, state json.RawMessage) (json.RawMessage, error) {
+		<-release
+		return state, nil
+	})))
+	r.answerAs("new", owner.worker)
+	r.sendTo("new", 1)
+	r.wait()
+	for range 300 {
+		r.must(r.p.Conn().PublishRequest("millrace.test.get", "nobody", []byte("old")))
+	}
+	if a, err := wire.LookUp(t.Context(), r.p.Conn(), "test", "new"); err != nil || string(a.State) == "null" {
+		t.Errorf("got %s and %v", a.State, err)
+	}
 }
