@@ -16,6 +16,9 @@ type guess struct {
 
 const guessBytes = 16
 
+// skimmedAll is what skim returns in place of a member once the object has ended.
+const skimmedAll = -1
+
 func (g *guess) fits(b []byte, i int) bool {
 	if i+guessBytes > len(b) {
 		return false

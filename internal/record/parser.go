@@ -79,13 +79,17 @@ func (p *parser) object(b []byte, i, depth int, n *node) int {
 	if i = p.space(b, i+1); at(b, i) == '}' {
 		return i + 1
 	}
-	// This loop is where a pipeline spends its time. It expects compact JSON and
-	// plain strings, and calls out only for what is not.
+	// This loop expects compact JSON and plain strings, and calls out only for what is not.
 	var guesses []guess
 	if n != nil {
 		guesses = n.guesses
 	}
 	for member := 0; ; member++ {
+		if skims && member < len(guesses) {
+			if member, i = skim(b, i, guesses, member, p.pass); member == skimmedAll {
+				return i
+			}
+		}
 		var child *node
 		if member < len(guesses) && guesses[member].fits(b, i) {
 			child, i = guesses[member].child, i+guesses[member].size

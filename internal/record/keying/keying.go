@@ -36,8 +36,8 @@ func New(field string, scheme partition.Scheme) (*Keyer, error) {
 	return &Keyer{field: field, scheme: scheme, scratch: make([]byte, 0, 256)}, nil
 }
 
-// Key returns the key that v holds, and its group. The key is valid until the next call, and as
-// long as v is. An error is the reason for the record's dead letter.
+// Key returns the key that v holds, and its group. V is from a scanner, and so UTF-8. The key is valid
+// until the next call, and as long as v is. An error is the reason for the record's dead letter.
 func (k *Keyer) Key(v record.Value) (key []byte, group int, err error) {
 	switch v.Kind {
 	case record.String:
@@ -55,9 +55,6 @@ func (k *Keyer) Key(v record.Value) (key []byte, group int, err error) {
 		return nil, 0, fmt.Errorf("key field `%s` has %d bytes, over the limit of %d", k.field, len(key), MaxKeySize)
 	}
 	if k.scheme.KeyType == partition.String {
-		if !utf8.Valid(key) {
-			return nil, 0, fmt.Errorf("key field `%s` is not valid UTF-8", k.field)
-		}
 		return key, k.scheme.GroupOfBytes(key), nil
 	}
 	n, ok := parseInt(key, k.scheme.KeyType)
