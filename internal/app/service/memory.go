@@ -5,19 +5,11 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-	"time"
 )
 
 // softMemory is the size beyond which a process collects garbage sooner. It is
 // no cap: a process that has more live data grows.
 const softMemory = 160 << 20
-
-const (
-	// Collections that come faster than busyCollection are spaced out, as far as a heap of busyHeap allows.
-	// Each costs some milliseconds however little is live, and the client allocates all that it reads.
-	busyCollection = 200 * time.Millisecond
-	busyHeap       = 32 << 20
-)
 
 // LimitMemory holds the process to softMemory for as long as what is live
 // fits well within that, unless GOGC or GOMEMLIMIT is set.
@@ -27,12 +19,12 @@ const (
 // rarer collections are, the more is live, and the rarer they get.
 func LimitMemory() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		adjustLimit(time.Now())
+		adjustLimit(struct{}{})
 	}
 }
 
-// adjustLimit runs again after each collection, and is told when it ran before.
-func adjustLimit(before time.Time) {
+// adjustLimit runs again after each collection.
+func adjustLimit(struct{}) {
 	samples := []metrics.Sample{
 		{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"},
 		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/objects:bytes"},
@@ -41,17 +33,7 @@ func adjustLimit(before time.Time) {
 	metrics.Read(samples)
 	value := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
 	debug.SetMemoryLimit(memoryLimit(value(0), value(1), value(2)-value(3)-value(4)-value(5)))
-	debug.SetGCPercent(growthPercent(value(0), time.Since(before)))
-	runtime.AddCleanup(new(*byte), adjustLimit, time.Now())
-}
-
-// growthPercent is GOGC for a heap whose last two collections were so far apart.
-func growthPercent(live int64, apart time.Duration) int {
-	const usual, leastHeap = 100, 4 << 20 // the runtime's, which scales the second by the first
-	if apart >= busyCollection {
-		return usual
-	}
-	return int(max(usual, 100*busyHeap/max(live, leastHeap)-100))
+	runtime.AddCleanup(new(*byte), adjustLimit, struct{}{})
 }
 
 // memoryLimit leaves room to allocate at least as much as a collection has to
