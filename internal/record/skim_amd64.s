@@ -1,6 +1,7 @@
 //go:build !purego
 
-// This uses only SSE2, which every amd64 has, and reads nothing outside b.
+// This uses only SSE2, which every amd64 has, and reads nothing outside b. A processor without TZCNT
+// runs it as the slower BSF, which gives the same for anything but zero.
 
 #include "go_asm.h"
 #include "textflag.h"
@@ -51,7 +52,7 @@ GLOBL bytes<>(SB), RODATA|NOPTR, $80
 	PMOVMSKB X0, AX   \
 	SHRL     CX, AX   \
 	NOTL     AX       \
-	BSFL     AX, AX   \
+	TZCNTL   AX, AX   \
 	TESTL    AX, AX   \
 	JZ       done     \
 	ADDQ     AX, AT
@@ -124,7 +125,7 @@ string:
 	SHRL     CX, AX
 	TESTL    AX, AX
 	JZ       string
-	BSFL     AX, AX
+	TZCNTL   AX, AX
 	ADDQ     AX, AT
 	CMPB     (DOC)(AT*1), $0x22
 	JNE      done

@@ -14,7 +14,7 @@ import (
 
 const (
 	pullMessages = 8192
-	pullBytes    = 2 << 20
+	pullBytes    = 1536 << 10
 	pullExpiry   = 2 * time.Second
 	pullSilence  = pullExpiry + time.Second // with no word for so long, the consumer is taken for dead
 )

@@ -183,6 +183,7 @@ func (g *Group) Takes(d *Digest, arrived int) bool {
 // Unlike any other method, it may be called for different groups at once.
 func (g *Group) ApplyDigest(d *Digest) (err error) {
 	var keys, operands [warmAtOnce][]byte
+	scratch := g.scratch
 	for some := range slices.Chunk(d.items, warmAtOnce) {
 		for i, item := range some {
 			r := varint.NewReader(d.data[item.start:item.end])
@@ -190,12 +191,13 @@ func (g *Group) ApplyDigest(d *Digest) (err error) {
 		}
 		hashes := g.table.warm(keys[:len(some)])
 		for i := range some {
-			if g.scratch, err = g.engine.foldAlone(&g.table, hashes[i], keys[i], operands[i], g.scratch); err != nil {
+			if scratch, err = g.engine.foldAlone(&g.table, hashes[i], keys[i], operands[i], scratch); err != nil {
 				return err
 			}
 		}
 	}
 	n := uint64(len(d.items))
+	g.scratch = scratch
 	g.tally.Seen, g.counts.Records, g.counts.Applied = g.tally.Seen+n, g.counts.Records+n, g.counts.Applied+n
 	if g.dirty = true; d.Tally != (record.Tally{}) {
 		g.counts.Tally.Add(d.Tally)
