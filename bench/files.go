@@ -16,7 +16,7 @@ func filesJobs() []job {
 	single := source{base, 1}
 	return []job{{
 		"stream-files", "1M single-event messages, from JetStream to gzip on MinIO in 8 destinations",
-		[]side{{"millrace", streamToFiles(single), often}, {"bare", bareConsumer(single), often}, {"bento", bento(single), once}},
+		[]side{{"millrace", streamToFiles(single), often}, {"bare", bareConsumer(single), often}, {"bento", bento(single), often}},
 		[]figure{
 			relative("millrace", "bento", rate, atLeast(7), atLeast(10)),
 			absolute("millrace", peak, atMost(300)),
@@ -29,7 +29,7 @@ func filesJobs() []job {
 			{"base", fileToFiles(base, embedded(synced), ""), often},
 			{"10x-events", fileToFiles(events(10*million), embedded(synced), ""), once},
 			{"10x-destinations", fileToFiles(base.withDestinations(80), embedded(synced), ""), once},
-			{"10k-destinations", fileToFiles(base.withDestinations(10_000), embedded(synced), ""), once},
+			{"10k-destinations", fileToFiles(base.withDestinations(10_000), embedded(synced), ""), often},
 		}, onOtherServers(func(on servers) func(*trial) { return fileToFiles(base, on, "") })...),
 		append([]figure{
 			absolute("base", rate, atLeast(400_000)),

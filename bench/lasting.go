@@ -27,7 +27,7 @@ func lastingJobs() []job {
 	return []job{{
 		"look-up", "Look-ups among 100k keys: one client's latency, and the rate of 32, beside a KV bucket's gets",
 		[]side{
-			{"idle", lookUps(small, false), once}, {"saturated", lookUps(small, true), once}, {"kv", kvGets(small, false), once},
+			{"idle", lookUps(small, false), once}, {"saturated", lookUps(small, true), often}, {"kv", kvGets(small, false), once},
 			{"kv-saturated", kvGets(small, true), once},
 		},
 		[]figure{absolute("idle", lookUpP99, atMost(2)), absolute("saturated", lookUpP99, atMost(20)), relative("idle", "kv", rate, atLeast(0.5))},
