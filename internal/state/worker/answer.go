@@ -27,7 +27,10 @@ const (
 	viewKept = 5 * time.Minute
 )
 
-var errBusy = errors.New("the worker has too many requests; try again")
+var (
+	errBusy     = errors.New("the worker has too many requests; try again")
+	errStopping = errors.New("the worker is stopping; try again")
+)
 
 // Answer replies to the requests for the pipelines that the worker serves, or for those of them that
 // are named, until ctx ends. It needs no running loop, so it covers paused, halted and ended ones.
@@ -104,8 +107,8 @@ func (d *desk) run(ctx context.Context) {
 		// NATS gives each request to one member of a queue, and that one alone replies.
 		sub, err := d.p.Conn().QueueSubscribe(subject, "workers", q.admit)
 		if err != nil {
-			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", subject).Msg("this worker will answer no look-up")
-			return
+			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", subject).Msg("this worker will answer no request on the subject")
+			continue
 		}
 		d.working.Go(func() { q.run(ctx, sub) })
 	}
@@ -152,7 +155,7 @@ func (q *queue) run(ctx context.Context, sub *nats.Subscription) {
 		case <-ctx.Done():
 			_ = sub.Unsubscribe() // it fails only on a closed connection
 			for len(q.waiting) > 0 {
-				q.respond(<-q.waiting, nil, errors.New("the worker is stopping; try again"))
+				q.respond(<-q.waiting, nil, errStopping)
 			}
 			return
 		}
@@ -170,15 +173,19 @@ func (q *queue) start(ctx context.Context, m *nats.Msg, reply replier) {
 	}
 	q.working.Go(func() {
 		defer func() { <-q.started }()
-		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-		defer cancel()
 		select {
 		case q.places <- struct{}{}:
-		case <-ctx.Done():
+		case <-time.After(answerTimeout):
 			q.respond(m, nil, errBusy)
+			return
+		case <-ctx.Done():
+			q.respond(m, nil, errStopping)
 			return
 		}
 		defer func() { <-q.places }()
+		// Its time starts now: a read that is cut short throws away a view that others need.
+		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+		defer cancel()
 		body, err := reply(ctx, m.Data)
 		q.respond(m, body, err)
 	})
