@@ -1,8 +1,7 @@
 package engine
 
 import (
-	"maps"
-	"slices"
+	"reflect"
 	"time"
 	"unsafe"
 
@@ -46,7 +45,8 @@ func causeOf(c *handler.Call, timer string, e *event.Event) *cause {
 // is reports whether causeOf would give the same.
 func (o *cause) is(c *handler.Call, timer string, e *event.Event) bool {
 	return o != nil && o.sequence == e.Sequence && o.timer == timer && o.subject == e.Subject && o.text == e.Text &&
-		o.stored.Equal(e.Stored) && o.now.Equal(c.Now) && o.watermark.Equal(c.Watermark) && maps.EqualFunc(o.header, e.Header, slices.Equal)
+		o.stored.Equal(e.Stored) && o.now.Equal(c.Now) && o.watermark.Equal(c.Watermark) &&
+		reflect.ValueOf(o.header).Pointer() == reflect.ValueOf(e.Header).Pointer() // to compare the values costs as much as a call
 }
 
 func (o *cause) weight() int {
