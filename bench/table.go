@@ -72,7 +72,9 @@ func tableVisible(t *trial) {
 }
 
 // manySnapshots gives each event a window and a round of its own. The first tenth fills the retention.
+// The rounds keep a pace, or the number of snapshots that are retained would follow the machine's speed.
 func manySnapshots(t *trial) {
+	const pace = 60 * time.Millisecond
 	c, to := t.startNATS(1, synced), t.path("out")
 	t.command(c, "create", pipeline, append(flags("--table iceberg --snapshot-retention 5s --time at --window 1s --bundle-interval 10ms"), "--to", to)...)
 	writer, finalizer := t.service(c, control.Writer), t.service(c, control.Finalizer)
@@ -91,6 +93,7 @@ func manySnapshots(t *trial) {
 				bytes, live := t.readHead(to)
 				size, files = size+bytes, files+live
 			}
+			t.sleep(time.Until(start.Add(pace)))
 		}
 		if n := float64(tenth); observed != "" {
 			t.record(observed+": ms a commit", took/n)
