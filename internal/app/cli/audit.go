@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/pipeline/spec"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/guard"
@@ -79,6 +80,9 @@ func auditStream(ctx context.Context, stream *streams.Stream, subjects []string,
 	for m, err := range stream.Messages(ctx, what) {
 		if err != nil {
 			return err
+		}
+		if source.Refers(m) {
+			return spec.Errorf("stream %s has only the places of records in the files of a `millrace run`, so there is nothing to audit", stream.Name())
 		}
 		audit.Add((*record.Message)(m))
 	}

@@ -37,6 +37,9 @@ func Refer(m *streams.Message, offset int64, records int) {
 	m.Data = nil
 }
 
+// Refers reports whether a message, read from a stream without a Source, has such a header for its data.
+func Refers(m *streams.Message) bool { return len(m.Data) == 0 && m.Get(spanHeader) != "" }
+
 // spanOf returns what m stands for, or the zero span. The header means nothing on a user's message.
 func (s *Source) spanOf(m *streams.Message) (sp span, err error) {
 	text := m.Get(spanHeader)
