@@ -52,6 +52,8 @@ func NewMend(ctx context.Context, p *control.Pipeline, key string, state []byte,
 	}
 	if errors.Is(err, nats.ErrNoResponders) {
 		return m, fmt.Errorf("the state must be checked against handler %s: start a worker that has it, or give this command to its binary", p.Spec.Handler)
+	} else if errors.Is(err, nats.ErrMaxPayload) {
+		return m, spec.Errorf("the state has %d bytes, too many to send to a worker to be checked; give this command to the binary that has handler %s", len(state), p.Spec.Handler)
 	} else if err != nil {
 		return m, fmt.Errorf("checking the state against handler %s: %w", p.Spec.Handler, err)
 	}

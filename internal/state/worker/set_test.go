@@ -30,6 +30,12 @@ func TestSetMendsTheStateOnWhichAGroupIsStuck(t *testing.T) {
 			t.Errorf("%s gives %v", wrong, err)
 		}
 	}
+	large := []byte(`{"count":` + strings.Repeat(" ", int(r.p.Conn().MaxPayload())) + `7}`)
+	if _, err := worker.NewMend(t.Context(), r.p, "ann", large, nil); !errors.As(err, new(*spec.Error)) || !strings.Contains(err.Error(), "the binary") {
+		t.Errorf("a state that fits no message gives %v", err)
+	}
+	_, err := worker.NewMend(t.Context(), r.p, "ann", large, []keyed.Definition{strict})
+	r.must(err)
 	mend, err := worker.NewMend(t.Context(), r.p, "ann", []byte(`{"count": 7}`), nil)
 	r.must(err)
 	_, _, err = mend.Commit(t.Context(), r.p)
