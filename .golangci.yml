@@ -4,6 +4,7 @@ run:
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars, wastedassign]
+  disable: [govet] # .ci/run has `go vet` itself
   settings:
     nolintlint:
       require-explanation: true
