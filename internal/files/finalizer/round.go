@@ -1,6 +1,7 @@
 package finalizer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,9 @@ func (t *term) commit(ctx context.Context, round *commit.Round) error {
 			return err
 		}
 		if manifests, err = t.carryOut(ctx, plan, resumed); err != nil {
-			return err
+			if manifests, err = t.unlessFinished(ctx, plan, err); err != nil {
+				return err
+			}
 		}
 		if err := t.announce(ctx, manifests); err != nil {
 			return err
@@ -143,6 +146,18 @@ func (t *term) carryOut(ctx context.Context, plan *commit.Plan, resumed bool) ([
 		return nil, err
 	}
 	return manifests, t.addToTable(ctx, manifests)
+}
+
+// unlessFinished returns cause, unless that is the loss of a temp object that a takeover
+// deleted on finishing the round. The takeover may yet refuse, and so this pipeline goes on.
+func (t *term) unlessFinished(ctx context.Context, plan *commit.Plan, cause error) ([]*commit.Manifest, error) {
+	if halt := control.HaltOf(cause); halt == nil || halt.Kind != control.PlanStuck {
+		return nil, cause
+	}
+	if made, err := t.exists(ctx, commit.ManifestKey(plan.Last().Commit)); err != nil || !made {
+		return nil, cmp.Or(err, cause)
+	}
+	return t.carryOut(ctx, plan, true)
 }
 
 // storeManifests goes in order, so that a reader sees no gap. Only a round of

@@ -74,7 +74,12 @@ func (w *world) copyNATS() *world {
 // besideALiveFinalizer has the old pipeline on another server, in the middle of a
 // round, with a window that waits and with more events to commit.
 func besideALiveFinalizer(t *testing.T) scene {
-	old := onOrders(t)
+	s, _ := besideAFinalizerHeldAt(t, faults.On(faults.Create, commit.ManifestDir))
+	return s
+}
+
+func besideAFinalizerHeldAt(t *testing.T, at faults.Match) (_ scene, old *world) {
+	old = onOrders(t)
 	p, first := old.create(), old.newProcess("first", faults.Silence).serve()
 	old.workOff(p, 0, 14)
 	first.stop()
@@ -83,7 +88,7 @@ func besideALiveFinalizer(t *testing.T) scene {
 	w.must(w.pipeline("events").Delete(t.Context()))
 
 	alive := old.newProcess("old", faults.Silence)
-	reached, release := alive.Block(faults.On(faults.Create, commit.ManifestDir))
+	reached, release := alive.Block(at)
 	t.Cleanup(release)
 	alive.serve()
 	old.must(p.Flush(t.Context(), 40))
@@ -92,7 +97,7 @@ func besideALiveFinalizer(t *testing.T) scene {
 		old.must(p.End(t.Context(), 0))
 		old.awaitHalt("has taken it over")
 		alive.stop()
-	}}
+	}}, old
 }
 
 // afterAnOlderBackup has the pipeline halted, on a server that lacks the target's latest commits.
@@ -172,6 +177,23 @@ func (s scene) goOn(r *rand.Rand, commands ...*process) {
 			s.t.Errorf("event %d of %d is %.100s (%v)", i, len(events), data, err)
 		}
 	}
+}
+
+// A takeover finishes the last round and deletes its temp objects before it claims
+// the next, which it may yet refuse to do. Until then the old pipeline must go on.
+func TestAFinalizerGoesOnWhenATakeoverHasFinishedItsRound(t *testing.T) {
+	t.Parallel()
+	s, old := besideAFinalizerHeldAt(t, faults.On(faults.Copy, ""))
+	command := s.newProcess("command", faults.Silence)
+	reached, release := command.Block(faults.On(faults.Create, commit.PlanDir))
+	t.Cleanup(release)
+	command.running.Go(command.takeOver)
+	s.await(reached)
+
+	s.meanwhile()
+	old.must(old.catchUp(t.Context(), old.pipeline("events")))
+	release()
+	s.goOn(dice("finished"), command)
 }
 
 func TestTakeoverCrashPoints(t *testing.T) {
