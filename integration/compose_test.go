@@ -104,8 +104,8 @@ func TestCompose(t *testing.T) {
 				t.Errorf("stream %s has %d replicas", info.Config.Name, info.Config.Replicas)
 			}
 		}
-		if count == 0 {
-			t.Fatalf("there are no streams: %v", streams.Err())
+		if err := streams.Err(); count == 0 || err != nil {
+			t.Fatalf("listed %d streams: %v", count, err)
 		}
 		s.publish(200)
 		s.compose("kill", "nats")

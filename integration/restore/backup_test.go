@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/testkit/natstest"
 	"github.com/millrace/millrace/internal/testkit/proctest"
 	"github.com/millrace/millrace/internal/testkit/releasetest"
 )
@@ -165,7 +166,7 @@ func TestADeletedStreamOfThePipelineIsMadeAgain(t *testing.T) {
 	r.serve()
 	r.workOff("orders", 1, 25)
 	r.stop()
-	for name := range r.js.StreamNames(t.Context()).Name() {
+	for _, name := range natstest.StreamNames(t, r.js) {
 		if strings.HasSuffix(name, "_RESULTS") {
 			r.must(r.js.DeleteStream(t.Context(), name))
 		}

@@ -62,7 +62,7 @@ func TestScripts(t *testing.T) {
 			},
 			"stored": func(ts *testscript.TestScript, absent bool, args []string) {
 				found, js := false, *client(ts)
-				for name := range js.StreamNames(t.Context(), jetstream.WithStreamListSubject("millrace.*.state.>")).Name() {
+				for _, name := range natstest.StreamNames(t, js, jetstream.WithStreamListSubject("millrace.*.state.>")) {
 					stream := streams.Bind(js, name)
 					for m := new(streams.Message); m != nil; {
 						found = found || strings.Contains(string(m.Data), args[0])

@@ -95,7 +95,7 @@ func TestAFailedCreateLeavesNothing(t *testing.T) {
 	if _, missing := registry.Get(t.Context(), "p"); !errors.Is(err, refused) || !errors.Is(missing, control.ErrNotFound) {
 		t.Fatalf("create gave %v, and get %v", err, missing)
 	}
-	for name := range js.StreamNames(t.Context()).Name() {
+	for _, name := range natstest.StreamNames(t, js) {
 		if strings.HasPrefix(name, "MILLRACE_p_") {
 			t.Errorf("stream %s is left", name)
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -345,9 +346,14 @@ func (r *rig) awaitKeyed() {
 	})
 }
 
-// trimOutputs leaves each key group its last output.
+// trimOutputs leaves each key group its last output. It takes only from the front, so that there is
+// one gap however the groups' outputs are interleaved.
 func (r *rig) trimOutputs() {
+	keep := uint64(math.MaxUint64)
 	for group := range r.p.Spec.KeyGroups {
-		r.purge(r.p.Out().Name(), jetstream.WithPurgeSubject(r.p.Out().Group(group)), jetstream.WithPurgeKeep(1))
+		last, err := r.p.Out().Last(r.t.Context(), r.p.Out().Group(group))
+		r.must(err)
+		keep = min(keep, last.Seq)
 	}
+	r.purge(r.p.Out().Name(), jetstream.WithPurgeSequence(keep))
 }

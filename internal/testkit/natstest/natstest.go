@@ -153,3 +153,19 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 		}
 	}
 }
+
+// StreamNames returns every stream's name. The client's own list just ends when its time-out
+// passes, which runs on while the caller works through the names.
+func StreamNames(t testing.TB, js jetstream.JetStream, options ...jetstream.StreamListOpt) (names []string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), Deadline)
+	defer cancel()
+	list := js.StreamNames(ctx, options...)
+	for name := range list.Name() {
+		names = append(names, name)
+	}
+	if err := list.Err(); err != nil {
+		t.Fatalf("listing streams: %v", err)
+	}
+	return names
+}
