@@ -88,7 +88,7 @@ func (t *term) checkClaim(ctx context.Context, first int64) error {
 	if made, err := t.exists(ctx, key); err != nil || !made {
 		return err
 	}
-	return control.Lostf("NATS has lost writes that the target has kept, or a restored copy of this pipeline has gone on elsewhere: %s exists already", key)
+	return control.Lostf("NATS has lost writes that the target has kept, or a restored copy of this pipeline or a takeover has committed in its place: %s exists already", key)
 }
 
 // checkTakenOver halts, unless the owner file is the late write of a takeover that came before this pipeline's.

@@ -196,6 +196,31 @@ func TestAFinalizerGoesOnWhenATakeoverHasFinishedItsRound(t *testing.T) {
 	s.goOn(dice("finished"), command)
 }
 
+// A finalizer that finds the manifests of a plan it has only just stored cannot tell who made them, and halts.
+// If that was a takeover which then gave up, the halt's remedy must bring the pipeline back.
+func TestAFinalizerThatATakeoverOvertookHaltsAndIsContinued(t *testing.T) {
+	t.Parallel()
+	var planned atomic.Bool
+	s, old := besideAFinalizerHeldAt(t, func(op faults.Op) bool {
+		if faults.On(faults.Create, commit.PlanDir)(op) {
+			planned.Store(true)
+		}
+		return planned.Load() && faults.On(faults.Stat, commit.ManifestDir)(op)
+	})
+	abandoned := s.newProcess("abandoned", faults.Silence)
+	reached, release := abandoned.Block(faults.On(faults.Create, commit.PlanDir))
+	t.Cleanup(release)
+	abandoned.running.Go(abandoned.takeOver)
+	s.await(reached)
+	abandoned.kill()
+
+	s.meanwhile()
+	old.awaitHalt("a takeover", "millrace create events --continue --to "+old.to)
+	command := old.newProcess("command", faults.Silence)
+	command.running.Go(command.takeOver)
+	scene{old, s.sent, release, func() {}}.goOn(dice("overtaken"), command)
+}
+
 func TestTakeoverCrashPoints(t *testing.T) {
 	t.Parallel()
 	scenes := map[string]func(*testing.T) scene{"continued": besideALiveFinalizer, "rejoined": afterAnOlderBackup}
