@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -26,20 +27,8 @@ The services do the work, so they must be running.`,
 	a.addJSONFlag(cmd)
 	a.addNATSFlags(cmd)
 	cmd.RunE = a.onPipeline(func(ctx context.Context, p *control.Pipeline, _ []string) error {
-		waiting := ctx
-		if *timeout > 0 {
-			var cancel context.CancelFunc
-			waiting, cancel = context.WithTimeout(ctx, *timeout)
-			defer cancel()
-		}
-		through, err := run.Pause(waiting, p)
-		if err != nil && errors.Is(waiting.Err(), context.DeadlineExceeded) {
-			outcome := "it is still making a revision, and has not been asked to pause"
-			if b := p.State().Barrier; b != nil && b.Pause {
-				outcome = fmt.Sprintf("it will still pause, unless `millrace resume %s%s` calls that off", p.Spec.Name, a.where())
-			}
-			return fmt.Errorf("timed out after %s; %s:\n%s", *timeout, outcome, whatHoldsUp(ctx, p))
-		} else if err != nil {
+		through, err := a.pauseWithin(ctx, p, *timeout)
+		if err != nil {
 			return err
 		}
 		result := struct {
@@ -51,6 +40,35 @@ The services do the work, so they must be running.`,
 		})
 	})
 	return cmd
+}
+
+// askPatience is the least time that NATS gets to store a pause, so that a short --timeout does not leave it in doubt.
+const askPatience = 10 * time.Second
+
+// pauseWithin waits for ever if timeout is 0.
+func (a *app) pauseWithin(ctx context.Context, p *control.Pipeline, timeout time.Duration) (through uint64, err error) {
+	if timeout <= 0 {
+		return run.Pause(ctx, p)
+	}
+	waiting, stopWaiting := context.WithTimeout(ctx, timeout)
+	defer stopWaiting()
+	asking, stopAsking := context.WithTimeout(ctx, max(timeout, askPatience))
+	defer stopAsking()
+	if _, err = run.AskPause(asking, p); err == nil {
+		through, err = run.Pause(waiting, p)
+	} else if asking.Err() == nil {
+		return 0, err
+	}
+	if err == nil || !errors.Is(waiting.Err(), context.DeadlineExceeded) {
+		return through, err
+	}
+	outcome := fmt.Sprintf("NATS has not confirmed the request, so it may or may not pause; give the command again, or `millrace resume %s%s`", p.Spec.Name, a.where())
+	if b := p.State().Barrier; b != nil && b.Pause {
+		outcome = fmt.Sprintf("it will still pause, unless `millrace resume %s%s` calls that off", p.Spec.Name, a.where())
+	} else if b != nil {
+		outcome = "it is still making a revision, and has not been asked to pause"
+	}
+	return 0, fmt.Errorf("timed out after %s; %s:\n%s", timeout, outcome, whatHoldsUp(ctx, p))
 }
 
 func (a *app) resumeCommand() *cobra.Command {

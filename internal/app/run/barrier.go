@@ -47,14 +47,19 @@ func place(ctx context.Context, p *control.Pipeline) error {
 	}
 }
 
+// AskPause stores the request that Pause waits on. It reports false while a revision is being made.
+func AskPause(ctx context.Context, p *control.Pipeline) (pausing bool, err error) {
+	if halt := p.State().Halt; halt != nil && !p.State().Paused() {
+		return false, fmt.Errorf("pipeline %s is halted, and so cannot commit what its source holds: %s", p.Spec.Name, halt.Reason)
+	}
+	return p.Pause(ctx)
+}
+
 // Pause returns when every stage has committed all that the source holds now, and
 // has stopped at one sequence. Until Resume, no loop of the pipeline runs.
 func Pause(ctx context.Context, p *control.Pipeline) (through uint64, err error) {
 	for {
-		if halt := p.State().Halt; halt != nil && !p.State().Paused() {
-			return 0, fmt.Errorf("pipeline %s is halted, and so cannot commit what its source holds: %s", p.Spec.Name, halt.Reason)
-		}
-		pausing, err := p.Pause(ctx)
+		pausing, err := AskPause(ctx, p)
 		if err == nil {
 			err = place(ctx, p)
 		}
