@@ -79,11 +79,17 @@ func (r *rig) publish(n int, lines ...string) {
 	}
 }
 
-// results returns all that has been announced, by bundle and part.
+// results returns all that has been announced, by bundle and part. Like the finalizer, it drops the
+// exact repeats that a late reply causes.
 func (r *rig) results() (results []commit.FileResult) {
+	seen := map[string]bool{}
 	if last := must(r.p.Results().Info(r.Context())).State.LastSeq; last > 0 {
 		for m, err := range r.p.Results().Messages(r.Context(), streams.Range{From: 1, To: last}) {
 			check(r, err)
+			if seen[string(m.Data)] {
+				continue
+			}
+			seen[string(m.Data)] = true
 			var result commit.FileResult
 			check(r, json.Unmarshal(m.Data, &result))
 			results = append(results, result)

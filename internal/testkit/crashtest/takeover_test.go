@@ -118,9 +118,10 @@ func afterAnOlderBackup(t *testing.T) scene {
 	return scene{w, 40, func() {}, func() {}}
 }
 
-// takeOver is `millrace create events --continue`, given again until the pipeline is there.
+// takeOver is `millrace create events --continue`, given again until the pipeline is there. Each try replaces
+// another command's unfinished one, so the waits must grow past the time of a takeover, however slow that is.
 func (p *process) takeOver() {
-	for wait := 10 * time.Millisecond; p.ctx.Err() == nil; wait = min(2*wait, time.Second) {
+	for wait := 10 * time.Millisecond; p.ctx.Err() == nil; wait *= 2 {
 		t, err := p.open(p.world.to)
 		if err == nil {
 			c := run.Continuation{Target: t, Registry: p.registry, Edit: func(*spec.Spec) error { return nil }}
@@ -130,7 +131,10 @@ func (p *process) takeOver() {
 			return
 		}
 		zerolog.Ctx(p.ctx).Warn().Err(err).Msg("a command failed")
-		time.Sleep(wait)
+		select {
+		case <-time.After(wait):
+		case <-p.ctx.Done():
+		}
 	}
 }
 
