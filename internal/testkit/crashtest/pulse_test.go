@@ -2,10 +2,12 @@ package crashtest
 
 import (
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/streams"
 	"github.com/millrace/millrace/internal/testkit/faults"
 	"github.com/millrace/millrace/internal/testkit/natstest"
 )
@@ -19,7 +21,13 @@ func TestProcessesThatAreTakenForGoneChangeNothing(t *testing.T) {
 	w.must(w.catchUp(t.Context(), p))
 	second := w.newProcess("second", faults.Silence).serve()
 	first.registry.Pulse().Close() // it goes on working, and renewing its leases
+	// If it renews one just as that is freed, the peer stops believing its probes. A new peer does not know that.
+	since := time.Now()
 	natstest.Eventually(t, "the takeovers", func() bool {
+		if time.Since(since) > 2*streams.LeaseTTL {
+			second.stop()
+			second, since = w.newProcess("second", faults.Silence).serve(), time.Now()
+		}
 		return w.log.says("another finalizer has taken over") && w.log.says("another process has taken over the keyed stage")
 	})
 	w.finish(first, second.feed())
