@@ -183,16 +183,22 @@ func (s scene) goOn(r *rand.Rand, commands ...*process) {
 	}
 }
 
+// takeOverUpToTheClaim returns a command that has finished the last round, and is held before it claims the next.
+func (s scene) takeOverUpToTheClaim(name string) (command *process, release func()) {
+	command = s.newProcess(name, faults.Silence)
+	reached, release := command.Block(faults.On(faults.Create, commit.PlanDir))
+	s.t.Cleanup(release)
+	command.running.Go(command.takeOver)
+	s.await(reached)
+	return command, release
+}
+
 // A takeover finishes the last round and deletes its temp objects before it claims
 // the next, which it may yet refuse to do. Until then the old pipeline must go on.
 func TestAFinalizerGoesOnWhenATakeoverHasFinishedItsRound(t *testing.T) {
 	t.Parallel()
 	s, old := besideAFinalizerHeldAt(t, faults.On(faults.Copy, ""))
-	command := s.newProcess("command", faults.Silence)
-	reached, release := command.Block(faults.On(faults.Create, commit.PlanDir))
-	t.Cleanup(release)
-	command.running.Go(command.takeOver)
-	s.await(reached)
+	command, release := s.takeOverUpToTheClaim("command")
 
 	s.meanwhile()
 	old.must(old.catchUp(t.Context(), old.pipeline("events")))
@@ -211,11 +217,7 @@ func TestAFinalizerThatATakeoverOvertookHaltsAndIsContinued(t *testing.T) {
 		}
 		return planned.Load() && faults.On(faults.Stat, commit.ManifestDir)(op)
 	})
-	abandoned := s.newProcess("abandoned", faults.Silence)
-	reached, release := abandoned.Block(faults.On(faults.Create, commit.PlanDir))
-	t.Cleanup(release)
-	abandoned.running.Go(abandoned.takeOver)
-	s.await(reached)
+	abandoned, release := s.takeOverUpToTheClaim("abandoned")
 	abandoned.kill()
 
 	s.meanwhile()
