@@ -6,8 +6,10 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -122,6 +124,78 @@ func TestABackupThatIsOlderThanTheBucket(t *testing.T) {
 			r.wantCounted(span(1, 25, 101, 160))
 			r.run("spec p", "prefix: later")
 		})
+	}
+}
+
+// keyedKinds are the places where a keyed stage keeps its position in the source: the shuffle's checkpoint, or each group.
+var keyedKinds = []struct{ name, subject, flags string }{
+	{"a stream", "orders", " --stream ORDERS"},
+	{"its own", "millrace.p.in", ""},
+	{"unshuffled", "millrace.p.in.0", " --skip-shuffle --key-groups 1"},
+}
+
+func TestTheKeyedStageGoesOnBeforeTheFilesHalt(t *testing.T) {
+	t.Parallel()
+	for _, c := range keyedKinds {
+		t.Run(c.name, func(t *testing.T) {
+			r := newRig(t)
+			r.run("create p" + files + counts + c.flags)
+			r.serve()
+			r.workOff(c.subject, 1, 25)
+			r.run("pause p")
+			r.backUp("backup")
+			r.run("resume p")
+			r.workOff(c.subject, 26, 45)
+			r.run("pause p")
+			r.restore("backup")
+			r.run("resume p")
+			r.send(c.subject, 101, 110)
+			worker := r.start("keyed-worker")
+			proctest.Eventually(t, "the keyed stage to report the new events", func() bool {
+				return strings.Contains(r.run("status p --json"), `"through":35`)
+			})
+			worker.Stop()
+			r.serve()
+			r.follow(r.halt("NATS has lost"), "create", "with a seam: it goes on from sequence 26")
+			r.send(c.subject, 111, 130)
+			r.finish(span(1, 45, 101, 130), "with a seam")
+			r.wantCounted(span(1, 25, 101, 130))
+		})
+	}
+}
+
+func TestAStateThatIsAheadOfItsRestoredSourceHalts(t *testing.T) {
+	t.Parallel()
+	for _, c := range keyedKinds {
+		// The tool backs the reports up first, so they are mostly behind the state.
+		for _, reports := range []string{"early", "late"} {
+			t.Run(c.name+", "+reports+" reports", func(t *testing.T) {
+				r := newRig(t)
+				r.run("create p" + counts + c.flags)
+				r.serve()
+				r.workOff(c.subject, 1, 22)
+				r.backUp("early")
+				r.workOff(c.subject, 23, 26)
+				r.stop()
+				r.backUp("late")
+				if r.mix("late", "early", "ORDERS"); c.subject != "orders" {
+					r.mix("late", "early", "_IN")
+				}
+				if reports == "early" {
+					r.mix("late", "early", "MILLRACE")
+				}
+				r.restore("late")
+				time.Sleep(2 * time.Second) // more than clocks are allowed to differ
+				r.send(c.subject, 101, 120) // the first four take sequences that the state has passed
+				r.serve()
+				halt := r.halt("restored without the message at sequence 26")
+				r.want("the saved state", idsIn(r.follow(halt, "state")), span(1, 26))
+				r.follow(halt, "create")
+				r.run("wait p-rebuilt --timeout 80s")
+				rebuilt := idsIn(r.run("state p-rebuilt"))
+				r.want("the new events in the rebuilt state", slices.DeleteFunc(rebuilt, func(id int) bool { return id <= 22 }), span(101, 120))
+			})
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 
 	"github.com/millrace/millrace/internal/versioned"
+	"time"
 )
 
 const (
@@ -39,6 +40,7 @@ type Entry struct {
 	Position Position
 	Snapshot bool // it stands for everything before it
 	Data     []byte
+	Time     time.Time // when the server stored its last message
 }
 
 // frame is the header of each message of a log. The last message alone tells a
@@ -122,7 +124,7 @@ func (a *Assembler) add(m *Message, f frame) (Entry, bool, error) {
 		a.unfinished[m.Subject] = &partial{f, data}
 		return Entry{}, false, nil
 	}
-	return Entry{m.Subject, m.Seq, f.Position, f.Kind == kindSnapshot, data}, f.Kind != kindClaim, nil
+	return Entry{m.Subject, m.Seq, f.Position, f.Kind == kindSnapshot, data, m.Time}, f.Kind != kindClaim, nil
 }
 
 // Unfinished reports whether the log on the subject is in the middle of an

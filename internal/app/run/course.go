@@ -100,7 +100,8 @@ func checkKeyed(ctx context.Context, p *control.Pipeline, found source.Finding, 
 	if err != nil {
 		return err
 	}
-	if found.Same {
+	// A stage that has reported since a restore has gone on with the new messages. It halts by itself if it has lost ones.
+	if found.Same || !found.Since.IsZero() && progress.Time.After(found.Since) {
 		keyed, err := p.Source.Find(ctx, source.Trace{Through: progress.Through, Stamp: progress.Stamp})
 		if keyed.Same || err != nil {
 			return err

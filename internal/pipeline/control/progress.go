@@ -100,6 +100,20 @@ func (r *reports) Progress(ctx context.Context, stage Stage) (Progress, error) {
 	return decodeProgress(m)
 }
 
+// CheckedProgress is Progress for a leader that begins, and whose reports will trim the source. It
+// returns a *streams.LostError if a restore has given the reported sequence to a new message.
+func (r *reports) CheckedProgress(ctx context.Context, stage Stage) (Progress, error) {
+	m, err := r.log.Last(ctx, r.log.Subject(string(stage)))
+	if m == nil || err != nil {
+		return Progress{}, err
+	}
+	progress, err := decodeProgress(m)
+	if err != nil || progress.Done {
+		return progress, err
+	}
+	return progress, r.source.CheckReadings(ctx, source.Reading{Seq: progress.Through, By: m.Time})
+}
+
 func decodeProgress(m *streams.Message) (progress Progress, err error) {
 	if m != nil {
 		err = decode(m, &progress, &progress.V, version)

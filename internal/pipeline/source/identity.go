@@ -102,7 +102,7 @@ func (s *Source) checkCopy(ctx context.Context, info *jetstream.StreamInfo, trac
 		case err != nil:
 			return err
 		case found == differs && Restored(info):
-			return &streams.LostError{Stream: s.Stream, Detail: fmt.Sprintf("it was restored without the message at sequence %d, which was read before", trace.Through)}
+			return s.restoredWithout(trace.Through)
 		case found == differs:
 			return remade
 		}
@@ -111,6 +111,10 @@ func (s *Source) checkCopy(ctx context.Context, info *jetstream.StreamInfo, trac
 		return remade
 	}
 	return nil
+}
+
+func (s *Source) restoredWithout(seq uint64) error {
+	return &streams.LostError{Stream: s.Stream, Detail: fmt.Sprintf("it was restored without the message at sequence %d, which was read before", seq)}
 }
 
 type likeness int

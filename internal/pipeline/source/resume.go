@@ -19,6 +19,8 @@ type Finding struct {
 	// Unread, for one that is not the Same, is its first sequence that is younger
 	// than all that was read, or 0 if that cannot be told.
 	Unread uint64
+	// Since, for one that is not the Same, is when it was restored or made, if that was after all that was read.
+	Since time.Time
 }
 
 // Find holds the stream against a trace. One with no creation time is taken to be of this stream.
@@ -46,6 +48,9 @@ func (s *Source) Find(ctx context.Context, read Trace) (f Finding, err error) {
 	if err == nil && !f.Same && read.Mark.Seq == read.Through {
 		f.Unread, err = LastBefore(ctx, s.stream, info.State, time.Unix(0, read.Mark.Time+1))
 		f.Unread = max(f.Unread+1, info.State.FirstSeq)
+		if read.Mark.Time < info.Created.UnixNano() {
+			f.Since = info.Created
+		}
 	}
 	return f, err
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/watermark"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -61,13 +62,17 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 	if _, err := l.checkpoint.Claim(ctx, owner); err != nil {
 		return nil, totals, err
 	}
+	var last source.Reading
 	err := l.checkpoint.Replay(ctx, func(e streams.Entry) error {
-		l.checkpoints++
+		l.checkpoints, last = l.checkpoints+1, source.ReadingOf(e)
 		if err := versioned.Unmarshal(e.Data, &totals, &totals.V, checkpointVersion); err != nil {
 			return wire.Damaged(p.Meta(), e, err)
 		}
 		return nil
 	})
+	if err == nil {
+		err = p.Source.CheckReadings(ctx, last)
+	}
 	if err != nil {
 		return nil, totals, err
 	}

@@ -66,7 +66,7 @@ func (s *Service) term(ctx context.Context, p *control.Pipeline) error {
 		return err
 	}
 	defer lease.Release()
-	stored, err := p.Progress(ctx, control.Keyed)
+	stored, err := p.CheckedProgress(ctx, control.Keyed)
 	if err != nil || stored.Done {
 		return err
 	}

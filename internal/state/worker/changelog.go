@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/layout"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
@@ -52,7 +53,8 @@ func newChangelog(p *control.Pipeline, group int, owner string, log *streams.Log
 type replayed struct {
 	state   *engine.Group
 	last    commit
-	history int // the size of the log from its snapshot on
+	history int            // the size of the log from its snapshot on
+	reading source.Reading // of the last commit, if the group reads the source itself
 }
 
 // replay restores the groups from their state logs.
@@ -62,6 +64,18 @@ func replay(ctx context.Context, p *control.Pipeline, e *engine.Engine, groups [
 		all[i].state = e.NewGroup(group)
 	}
 	return all, p.States().ReplayAll(ctx, logs, func(i int, entry streams.Entry) error { return all[i].apply(p, entry) })
+}
+
+// checkSource halts groups that have applied messages which their source has lost. Behind a shuffle, that does so.
+func checkSource(ctx context.Context, p *control.Pipeline, groups []replayed) error {
+	if !p.Spec.SkipShuffle {
+		return nil
+	}
+	readings := make([]source.Reading, len(groups))
+	for i := range groups {
+		readings[i] = groups[i].reading
+	}
+	return p.Source.CheckReadings(ctx, readings...)
 }
 
 func stateLogs(p *control.Pipeline, groups []int) []*streams.Log {

@@ -56,6 +56,9 @@ func (w *worker) takeOver(ctx context.Context, groups []int) error {
 		return err
 	}
 	replayed, err := replay(ctx, w.p, w.engine, groups, logs)
+	if err == nil {
+		err = checkSource(ctx, w.p, replayed)
+	}
 	if errors.Is(err, streams.ErrFenced) {
 		signal(w.member.recheck)
 		return nil

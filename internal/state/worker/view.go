@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
+	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
@@ -78,6 +79,7 @@ func (g *replayed) apply(p *control.Pipeline, entry streams.Entry) (err error) {
 		g.history = 0
 	}
 	g.history += len(entry.Data) + entryOverhead
+	g.reading = source.ReadingOf(entry)
 	return nil
 }
 
