@@ -127,8 +127,10 @@ func TestABackupThatIsOlderThanTheBucket(t *testing.T) {
 	}
 }
 
-// keyedKinds are the places where a keyed stage keeps its position in the source: the shuffle's checkpoint, or each group.
-var keyedKinds = []struct{ name, subject, flags string }{
+type keyedKind struct{ name, subject, flags string }
+
+// keyedKinds are the ways in which a keyed stage reads a source.
+var keyedKinds = []keyedKind{
 	{"a stream", "orders", " --stream ORDERS"},
 	{"its own", "millrace.p.in", ""},
 	{"unshuffled", "millrace.p.in.0", " --skip-shuffle --key-groups 1"},
@@ -164,39 +166,64 @@ func TestTheKeyedStageGoesOnBeforeTheFilesHalt(t *testing.T) {
 	}
 }
 
+// The tool backs streams up in the order of their names, so a pipeline's own source comes before its state.
 func TestAStateThatIsAheadOfItsRestoredSourceHalts(t *testing.T) {
 	t.Parallel()
-	for _, c := range keyedKinds {
-		// The tool backs the reports up first, so they are mostly behind the state.
-		for _, reports := range []string{"early", "late"} {
-			t.Run(c.name+", "+reports+" reports", func(t *testing.T) {
-				r := newRig(t)
-				r.run("create p" + counts + c.flags)
-				r.serve()
-				r.workOff(c.subject, 1, 22)
-				r.backUp("early")
-				r.workOff(c.subject, 23, 26)
-				r.stop()
-				r.backUp("late")
-				if r.mix("late", "early", "ORDERS"); c.subject != "orders" {
-					r.mix("late", "early", "_IN")
-				}
-				if reports == "early" {
-					r.mix("late", "early", "MILLRACE")
-				}
-				r.restore("late")
-				time.Sleep(2 * time.Second) // more than clocks are allowed to differ
-				r.send(c.subject, 101, 120) // the first four take sequences that the state has passed
-				r.serve()
-				halt := r.halt("restored without the message at sequence 26")
-				r.want("the saved state", idsIn(r.follow(halt, "state")), span(1, 26))
-				r.follow(halt, "create")
-				r.run("wait p-rebuilt --timeout 80s")
-				rebuilt := idsIn(r.run("state p-rebuilt"))
-				r.want("the new events in the rebuilt state", slices.DeleteFunc(rebuilt, func(id int) bool { return id <= 22 }), span(101, 120))
-			})
-		}
+	stream, own, unshuffled := keyedKinds[0], keyedKinds[1], keyedKinds[2]
+	for name, c := range map[string]struct {
+		keyedKind
+		early string // the streams that lack the last four events
+	}{
+		"the report":                 {own, "_IN"},
+		"the checkpoint":             {own, "MILLRACE _IN"},
+		"the checkpoint on a stream": {stream, "MILLRACE ORDERS"},
+		"the shuffle's logs":         {own, "MILLRACE _IN _META _STATE"},
+		"the groups":                 {own, "MILLRACE _IN _META _SHUFFLE"},
+		"an unshuffled group":        {unshuffled, "MILLRACE _IN"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.run("create p" + counts + c.flags)
+			r.serve()
+			r.workOff(c.subject, 1, 22)
+			r.backUp("early")
+			r.workOff(c.subject, 23, 26)
+			r.stop()
+			r.backUp("late")
+			r.mix("late", "early", strings.Fields(c.early)...)
+			r.restore("late")
+			time.Sleep(2 * time.Second) // more than clocks are allowed to differ
+			r.send(c.subject, 101, 120) // the first four take sequences that the stage has passed
+			r.serve()
+			halt := r.halt("restored without the message at sequence 26")
+			r.follow(halt, "state")
+			r.follow(halt, "create")
+			r.run("wait p-rebuilt --timeout 80s")
+			rebuilt := idsIn(r.run("state p-rebuilt"))
+			r.want("the new events in the rebuilt state", slices.DeleteFunc(rebuilt, func(id int) bool { return id <= 22 }), span(101, 120))
+		})
 	}
+}
+
+// A report from an idle stage would pass for one of new messages, and have them trimmed.
+func TestAStateThatIsAheadOfAQuietSourceReportsNothing(t *testing.T) {
+	const subject = "millrace.p.in"
+	r := newRig(t)
+	r.run("create p" + files + counts)
+	r.serve()
+	r.workOff(subject, 1, 22)
+	r.backUp("early")
+	r.workOff(subject, 23, 26)
+	r.backUp("late")
+	r.workOff(subject, 27, 45)
+	r.mix("late", "early", "_IN")
+	r.restore("late")
+	time.Sleep(2 * time.Second)
+	worker := r.start("keyed-worker")
+	halt := r.halt("restored without the message at sequence 26")
+	worker.Stop()
+	r.send(subject, 101, 120)
+	r.fail(2, strings.TrimSuffix(r.quoted(halt, "create"), " --fresh-state"), "has messages up to sequence 26, which its source has lost")
 }
 
 // A stream that is backed up before the others lacks events that they have passed, and one

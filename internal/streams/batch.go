@@ -200,6 +200,18 @@ func (s *Stream) ClaimAll(ctx context.Context, logs []*Log, owner string) error 
 	})
 }
 
+// Heads returns the position and the time of each log's last message, which may be a claim. It gives up any claim.
+func (s *Stream) Heads(ctx context.Context, logs []*Log) ([]Entry, error) {
+	if err := s.peekAll(ctx, logs); err != nil {
+		return nil, err
+	}
+	heads := make([]Entry, len(logs))
+	for i, l := range logs {
+		heads[i] = Entry{Position: l.Position(), Time: l.peeked}
+	}
+	return heads, nil
+}
+
 // peekAll is Log.Peek for different logs of this stream.
 func (s *Stream) peekAll(ctx context.Context, logs []*Log) error {
 	if len(logs) >= minBatch {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Log is a fenced log: a subject to which one owner at a time appends entries
@@ -13,7 +14,8 @@ import (
 // safe for concurrent use.
 type Log struct {
 	fence   *Fence
-	head    frame // of the last message
+	head    frame     // of the last message
+	peeked  time.Time // when the server stored the last message that Peek found
 	claimed bool
 	least   int // the version that its claim must have
 }
@@ -32,6 +34,7 @@ func (l *Log) Peek(ctx context.Context) (Position, error) {
 	l.claimed, l.head = false, frame{}
 	last, err := l.fence.Sync(ctx)
 	if err == nil && last != nil {
+		l.peeked = last.Time
 		l.head, err = readFrame(l.fence.stream.name, last)
 	}
 	return l.head.Position, err

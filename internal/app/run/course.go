@@ -97,7 +97,7 @@ func checkKeyed(ctx context.Context, p *control.Pipeline, found source.Finding, 
 		return nil
 	}
 	progress, err := p.Progress(ctx, control.Keyed)
-	if err != nil {
+	if err != nil || progress.Through == 0 {
 		return err
 	}
 	// A stage that has reported since a restore has gone on with the new messages. It halts by itself if it has lost ones.
@@ -106,7 +106,7 @@ func checkKeyed(ctx context.Context, p *control.Pipeline, found source.Finding, 
 		if keyed.Same || err != nil {
 			return err
 		}
-	} else if progress.Through == 0 || progress.Through < start && (found.Restored || p.Spec.OwnsSource()) {
+	} else if progress.Through < start && (found.Restored || p.Spec.OwnsSource()) {
 		return nil
 	}
 	return spec.Errorf("the keyed state of pipeline %s has messages up to sequence %d, which its source has lost; %s", p.Spec.Name, progress.Through, p.LossRemedy(ctx, control.Keyed))

@@ -20,16 +20,8 @@ type Reading struct {
 	By  time.Time
 }
 
-// ReadingOf returns that of a log's entry whose position is in the source.
-func ReadingOf(e streams.Entry) Reading {
-	if e.Position.Index > 0 { // it is within the next message
-		e.Position.Seq++
-	}
-	return Reading{e.Position.Seq, e.Time}
-}
-
 // CheckReadings returns a *streams.LostError if a sequence that was read before the source
-// was restored is that of a message from after. Going on from there would skip new messages.
+// was restored goes to a message from after. Going on from there would skip new messages.
 func (s *Source) CheckReadings(ctx context.Context, readings ...Reading) error {
 	readings = slices.DeleteFunc(readings, func(r Reading) bool { return r.Seq == 0 })
 	if len(readings) == 0 {
@@ -44,17 +36,22 @@ func (s *Source) CheckReadings(ctx context.Context, readings ...Reading) error {
 	} else if err != nil {
 		return err
 	}
+	var furthest Reading
 	for _, r := range readings {
-		if !r.By.Before(info.Created) {
-			continue
+		if r.By.Before(info.Created) && r.Seq > furthest.Seq {
+			furthest = r
 		}
-		mark, err := s.MarkAt(ctx, r.Seq)
-		if err != nil {
-			return err
-		}
-		if stored := time.Unix(0, mark.Time); stored.After(info.Created) && stored.Sub(r.By) > clockSlack {
-			return s.restoredWithout(r.Seq)
-		}
+	}
+	mark, err := s.MarkAt(ctx, furthest.Seq)
+	if err != nil {
+		return err
+	}
+	stored := time.Unix(0, mark.Time)
+	if furthest.Seq > info.State.LastSeq {
+		stored = info.TimeStamp // at the earliest
+	}
+	if stored.After(info.Created) && stored.Sub(furthest.By) > clockSlack {
+		return s.restoredWithout(furthest.Seq)
 	}
 	return nil
 }

@@ -64,15 +64,12 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 	}
 	var last source.Reading
 	err := l.checkpoint.Replay(ctx, func(e streams.Entry) error {
-		l.checkpoints, last = l.checkpoints+1, source.ReadingOf(e)
+		l.checkpoints, last = l.checkpoints+1, source.Reading{Seq: e.Position.Seq, By: e.Time}
 		if err := versioned.Unmarshal(e.Data, &totals, &totals.V, checkpointVersion); err != nil {
 			return wire.Damaged(p.Meta(), e, err)
 		}
 		return nil
 	})
-	if err == nil {
-		err = p.Source.CheckReadings(ctx, last)
-	}
 	if err != nil {
 		return nil, totals, err
 	}
@@ -85,6 +82,9 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 	}
 	for group := range l.groups {
 		l.groups[group] = p.Shuffle().Log(p.Shuffle().Group(group))
+	}
+	if err := l.checkSource(ctx, p, last); err != nil {
+		return nil, totals, err
 	}
 	if err := l.stream.ClaimAll(ctx, l.groups, owner); err != nil {
 		return nil, totals, err
@@ -100,6 +100,26 @@ func claim(ctx context.Context, p *control.Pipeline, owner string) (*logs, check
 	}
 	// A successor may have finished the stage, after which the logs are emptied.
 	return nil, totals, cmp.Or[error](wire.StillOwns(ctx, p.Meta(), wire.Checkpoint(p), l.checkpoint), lost)
+}
+
+// checkSource halts a shuffle that has passed messages which its source has lost. In a backup
+// the groups' logs can be ahead of the checkpoint, and a claim would hide when they were written.
+func (l *logs) checkSource(ctx context.Context, p *control.Pipeline, checkpoint source.Reading) error {
+	info, err := l.stream.Info(ctx)
+	if err != nil {
+		return err
+	}
+	readings := []source.Reading{checkpoint}
+	if source.Restored(info) {
+		heads, err := l.stream.Heads(ctx, l.groups)
+		if err != nil {
+			return err
+		}
+		for _, head := range heads {
+			readings = append(readings, source.Reading{Seq: head.Position.Seq, By: head.Time})
+		}
+	}
+	return p.Source.CheckReadings(ctx, readings...)
 }
 
 func (l *logs) reach() (sum uint64) {

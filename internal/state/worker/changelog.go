@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
 	"github.com/millrace/millrace/internal/pipeline/layout"
@@ -53,8 +54,8 @@ func newChangelog(p *control.Pipeline, group int, owner string, log *streams.Log
 type replayed struct {
 	state   *engine.Group
 	last    commit
-	history int            // the size of the log from its snapshot on
-	reading source.Reading // of the last commit, if the group reads the source itself
+	history int       // the size of the log from its snapshot on
+	stored  time.Time // the last commit, by the server's clock
 }
 
 // replay restores the groups from their state logs.
@@ -66,14 +67,14 @@ func replay(ctx context.Context, p *control.Pipeline, e *engine.Engine, groups [
 	return all, p.States().ReplayAll(ctx, logs, func(i int, entry streams.Entry) error { return all[i].apply(p, entry) })
 }
 
-// checkSource halts groups that have applied messages which their source has lost. Behind a shuffle, that does so.
+// checkSource halts groups that have applied messages which their source has lost.
 func checkSource(ctx context.Context, p *control.Pipeline, groups []replayed) error {
-	if !p.Spec.SkipShuffle {
-		return nil
-	}
 	readings := make([]source.Reading, len(groups))
 	for i := range groups {
-		readings[i] = groups[i].reading
+		last := &groups[i].last
+		if readings[i] = (source.Reading{Seq: last.source, By: groups[i].stored}); last.position.Index > 0 {
+			readings[i].Seq++ // it is within a later message
+		}
 	}
 	return p.Source.CheckReadings(ctx, readings...)
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/pipeline/control"
-	"github.com/millrace/millrace/internal/pipeline/source"
 	"github.com/millrace/millrace/internal/state/engine"
 	"github.com/millrace/millrace/internal/state/wire"
 	"github.com/millrace/millrace/internal/streams"
@@ -79,7 +78,7 @@ func (g *replayed) apply(p *control.Pipeline, entry streams.Entry) (err error) {
 		g.history = 0
 	}
 	g.history += len(entry.Data) + entryOverhead
-	g.reading = source.ReadingOf(entry)
+	g.stored = entry.Time
 	return nil
 }
 
