@@ -289,7 +289,8 @@ func TestALostTarget(t *testing.T) {
 	r.send("millrace.p.in", 26, 27)
 	refusal := r.fail(2, "run --follow --name p"+files, "has lost its target")
 	r.follow(refusal, "run")
-	r.want("the rescue", r.ids("out-rescued"), span(26, 27))
+	rescued := r.ids("out-rescued") // also those before, unless the finalizer had trimmed them when it stopped
+	r.want("the rescue", rescued, span(min(26, 28-len(rescued)), 27))
 
 	finalizer := r.start("finalizer")
 	halt := r.halt("has no _millrace/owner")

@@ -1,9 +1,11 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
+	"math"
 	"runtime"
 	"strings"
 	"time"
@@ -32,6 +34,7 @@ type consumer struct {
 	maxBatch, maxBytes int
 	// The sequences after at, up to to, are all that it may still be asked for.
 	at, to uint64
+	sieve  sieve // if the server sends more than the range's subjects
 
 	replies         replyParser
 	delivered       uint64
@@ -53,18 +56,42 @@ func (c *consumer) overdue() bool {
 	return !c.owing.IsZero() && time.Since(c.owing) > pullSilence && len(c.inbox) == 0
 }
 
-func (s *Stream) consume(ctx context.Context, from, to uint64, subjects []string) (*consumer, error) {
+// consume opens a consumer for what is left of a range.
+func (s *Stream) consume(ctx context.Context, from uint64, what Range) (*consumer, error) {
 	config := jetstream.ConsumerConfig{
 		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
 	}
-	if len(subjects) == 1 {
-		config.FilterSubject = subjects[0]
+	if len(what.Subjects) == 1 {
+		config.FilterSubject = what.Subjects[0]
 	} else {
-		config.FilterSubjects = subjects
+		config.FilterSubjects = what.Subjects
 	}
-	maxBatch := pullMessages
-	err := Retry(ctx, "opening a reader on stream "+s.name, func(ctx context.Context) error {
+	made, err := s.createConsumer(ctx, config)
+	var kept sieve
+	if err == nil && !what.PurgedWhole && skipsOnPurge(made) {
+		_ = s.js.DeleteConsumer(ctx, s.name, made.Name) // one that is missed expires
+		config.FilterSubjects, kept = []string{cover(what.Subjects)}, newSieve(what.Subjects)
+		made, err = s.createConsumer(ctx, config)
+	}
+	if err != nil {
+		return nil, err
+	}
+	maxBatch := min(pullMessages, cmp.Or(made.Config.MaxRequestBatch, pullMessages))
+	conn := s.js.Conn()
+	c := &consumer{
+		stream: s, name: made.Name, sieve: kept, inbox: make(chan *nats.Msg, maxBatch+8), maxBatch: maxBatch,
+		maxBytes: max(pullBytes, int(conn.MaxPayload())+64<<10), at: from - 1, to: cmp.Or(what.To, math.MaxUint64),
+	}
+	if c.sub, err = conn.ChanSubscribe(conn.NewInbox(), c.inbox); err != nil {
+		return nil, fmt.Errorf("opening a reader on stream %s: %w", s.name, err)
+	}
+	c.pull()
+	return c, nil
+}
+
+func (s *Stream) createConsumer(ctx context.Context, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	return retry(ctx, "opening a reader on stream "+s.name, func(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 		// A new name may be placed on a livelier server. It is short, as every delivery carries it.
 		config.Name = "millrace_" + rand.Text()[:10]
 		made, err := s.js.CreateConsumer(ctx, s.name, config)
@@ -72,24 +99,11 @@ func (s *Stream) consume(ctx context.Context, from, to uint64, subjects []string
 			config.InactiveThreshold = 0 // the stream's own limit
 			made, err = s.js.CreateConsumer(ctx, s.name, config)
 		}
-		if err == nil && made.CachedInfo().Config.MaxRequestBatch > 0 {
-			maxBatch = min(maxBatch, made.CachedInfo().Config.MaxRequestBatch)
+		if err != nil {
+			return nil, err
 		}
-		return err
+		return made.CachedInfo(), nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	conn := s.js.Conn()
-	c := &consumer{
-		stream: s, name: config.Name, inbox: make(chan *nats.Msg, maxBatch+8), maxBatch: maxBatch,
-		maxBytes: max(pullBytes, int(conn.MaxPayload())+64<<10), at: from - 1, to: to,
-	}
-	if c.sub, err = conn.ChanSubscribe(conn.NewInbox(), c.inbox); err != nil {
-		return nil, fmt.Errorf("opening a reader on stream %s: %w", s.name, err)
-	}
-	c.pull()
-	return c, nil
 }
 
 // pull opens a request. One that is lost shows as silence.

@@ -1,7 +1,6 @@
 package streams
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +29,8 @@ type Range struct {
 	From, To uint64
 	// Subjects are filters that do not overlap. None means every message.
 	Subjects []string
+	// PurgedWhole says that the stream is never purged by subject, which lets an older server do the filtering.
+	PurgedWhole bool
 	// Dense makes any missing sequence a gap, and needs an unfiltered read.
 	// Without it, a gap is what has gone from the front of the stream.
 	Dense bool
@@ -145,7 +146,7 @@ func (r *Reader) follow(ctx context.Context) error {
 	if r.through >= r.to.Load() {
 		return io.EOF
 	}
-	c, err := r.stream.consume(ctx, r.through+1, cmp.Or(r.what.To, math.MaxUint64), r.what.Subjects)
+	c, err := r.stream.consume(ctx, r.through+1, r.what)
 	if err != nil {
 		return err
 	}
@@ -169,7 +170,7 @@ func (r *Reader) follow(ctx context.Context) error {
 			}
 			var messages []Message
 			if messages, healthy = c.drain(first, make([]Message, 0, len(c.inbox)+16)); len(messages) > 0 {
-				err = r.deliver(ctx, messages)
+				err = r.deliver(ctx, messages, c.sieve)
 			} else if healthy && idleFor > pullExpiry/2 && first.Header.Get("Status") == "408" {
 				err = r.catchUp(ctx, c) // expiries come sooner than the idle timer
 			}
@@ -200,7 +201,7 @@ func (r *Reader) follow(ctx context.Context) error {
 
 // deliver hands on the messages that lie in the range, once it is sure that
 // nothing was removed from between them.
-func (r *Reader) deliver(ctx context.Context, messages []Message) error {
+func (r *Reader) deliver(ctx context.Context, messages []Message, wanted sieve) error {
 	for len(messages) > 0 && messages[0].Seq <= r.through {
 		messages = messages[1:] // a replica that was behind started too early
 	}
@@ -220,6 +221,7 @@ func (r *Reader) deliver(ctx context.Context, messages []Message) error {
 	if err := r.findGaps(ctx, &batch, nil); err != nil {
 		return err
 	}
+	batch.Messages = wanted.sift(batch.Messages)
 	return r.send(ctx, batch)
 }
 

@@ -51,6 +51,22 @@ func (f *fixture) wantReported(what Range, want ...Gap) {
 
 func TestReader(t *testing.T) {
 	everywhere(t, map[string]func(*testing.T, *fixture){
+		"a purge of one subject skips nothing of another": func(t *testing.T, f *fixture) {
+			const large = 12 // far more than a reader takes ahead
+			f.publishTo("a", slices.Repeat([]string{strings.Repeat("x", pullBytes/2)}, large)...)
+			f.publishTo("b.b", "purged")
+			f.publishTo("c", "not asked for")
+			f.publishTo("b.b", "kept")
+			reader := f.Read(t.Context(), Range{From: 1, To: large + 3, Subjects: []string{f.subject("a"), f.subject("b.*")}})
+			first, err := reader.Next(t.Context())
+			check(t, err)
+			check(t, f.Purge(t.Context(), f.subject("b.>"), large+3))
+			f.settle()
+			rest, err := readAll(t, reader)
+			if check(t, err); len(first.Messages)+len(rest) != large+1 || rest[len(rest)-1] != "kept" {
+				t.Errorf("read %d messages and then %.20q, want %d large ones and the one that was kept", len(first.Messages), rest, large)
+			}
+		},
 		"a range ends at its last sequence, matching or not": func(_ *testing.T, f *fixture) {
 			f.publishTo("a", "1", "2")
 			f.publishTo("b", "3")

@@ -60,24 +60,6 @@ func (s *Stream) MaxData() int {
 	return min(payload, 1<<20) - min(payload/4, 16<<10)
 }
 
-// Widen returns filters that one consumer can take. If there are too many, those
-// that differ only in their last token become one, which lets more through.
-func (s *Stream) Widen(filters []string) []string {
-	size := 0
-	for _, filter := range filters {
-		size += len(filter) + len(`"",`)
-	}
-	if size <= s.MaxData() {
-		return filters
-	}
-	wide := make([]string, len(filters))
-	for i, filter := range filters {
-		wide[i] = filter[:strings.LastIndexByte(filter, '.')+1] + "*"
-	}
-	slices.Sort(wide)
-	return slices.Compact(wide)
-}
-
 // Info returns the stream's configuration and state as its leader has them.
 func (s *Stream) Info(ctx context.Context) (*jetstream.StreamInfo, error) {
 	return retry(ctx, "reading the state of stream "+s.name, func(ctx context.Context) (*jetstream.StreamInfo, error) {
@@ -190,23 +172,6 @@ func (s *Stream) publish(ctx context.Context, m *nats.Msg) (uint64, error) {
 		return 0, ErrClosed
 	}
 	return 0, err
-}
-
-// matches reports whether a subject falls under a filter with wildcards.
-func matches(filter, subject string) bool {
-	for {
-		want, filterRest, filterGoesOn := strings.Cut(filter, ".")
-		token, rest, goesOn := strings.Cut(subject, ".")
-		switch {
-		case want == ">":
-			return true
-		case want != "*" && want != token:
-			return false
-		case !filterGoesOn || !goesOn:
-			return filterGoesOn == goesOn
-		}
-		filter, subject = filterRest, rest
-	}
 }
 
 type apiRequest struct {

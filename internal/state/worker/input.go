@@ -78,7 +78,7 @@ func (w *worker) read(ctx context.Context, groups []int, from, to uint64) reader
 		}
 		return w.p.Source.ReadPastGaps(ctx, from, to, groups...)
 	}
-	shuffle, what := w.p.Shuffle(), streams.Range{From: from, To: to}
+	shuffle, what := w.p.Shuffle(), streams.Range{From: from, To: to, PurgedWhole: true}
 	if len(groups) < w.p.Spec.KeyGroups {
 		for _, group := range groups {
 			what.Subjects = append(what.Subjects, shuffle.Group(group))
