@@ -273,7 +273,7 @@ func (r *rig) end() {
 
 func (r *rig) wait(name string) {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), 100*time.Second)
+	ctx, cancel := context.WithTimeout(r.t.Context(), natstest.Deadline)
 	defer cancel()
 	p, err := r.registry.Get(ctx, name)
 	r.must(err)

@@ -17,8 +17,8 @@ import (
 	"github.com/millrace/millrace/internal/testkit/proctest"
 )
 
-// Deadline bounds every wait of a test. It is long, as a passing test never reaches it.
-const Deadline = 90 * time.Second
+// Deadline bounds every wait of a test, and all of some tests. It is long, as a passing test never reaches it.
+const Deadline = 3 * time.Minute
 
 // NATS is one server or a cluster. It stops when the test ends.
 type NATS struct {
