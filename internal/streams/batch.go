@@ -19,6 +19,8 @@ const (
 	maxBatch      = 1000 // the server's limit
 	togetherSize  = 64 << 10
 	maxBatchBytes = 4 << 20
+	// singlesBetweenBatches bounds what is spent on batches where they keep failing.
+	singlesBetweenBatches = 250
 )
 
 // logsAtOnce is how many logs are read or claimed at once, where each takes a request.
@@ -28,15 +30,31 @@ const logsAtOnce = 64
 type Run struct {
 	Fence    *Fence
 	Messages []Message
-	// Landed is how many of them AppendBatch knows to have landed.
+	// Landed is how many of them are known to have landed.
 	Landed int
+}
+
+// Finish appends the messages that are not known to have landed. It soon tries batches again,
+// since a long run that one failed batch left to single appends would take minutes.
+func (r *Run) Finish(ctx context.Context) error {
+	for singles := 1; r.Landed < len(r.Messages); singles++ {
+		if _, err := r.Fence.Append(ctx, r.Messages[r.Landed]); err != nil {
+			return err
+		}
+		if r.Landed++; singles%singlesBetweenBatches == 0 {
+			rest := &Run{Fence: r.Fence, Messages: r.Messages[r.Landed:]}
+			r.Fence.stream.AppendBatch(ctx, []*Run{rest})
+			r.Landed += rest.Landed
+		}
+	}
+	return nil
 }
 
 // AppendBatch is a short cut for appends to many fences of this stream, which
 // must allow atomic publishing. It lands what it can, and reports no error: the
-// caller goes on with Append of the first message that is not known to have
-// landed. If that one has, Append finds so or returns ErrFenced, as after any
-// lost reply, so nothing lands twice.
+// caller goes on with Finish, and so with Append of the first message that is not
+// known to have landed. If that one has, Append finds so or returns ErrFenced, as
+// after any lost reply, so nothing lands twice.
 func (s *Stream) AppendBatch(ctx context.Context, runs []*Run) {
 	if s.tight() {
 		return

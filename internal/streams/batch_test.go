@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 func (f *fixture) allowBatches() {
@@ -105,6 +107,30 @@ func TestAtomicBatches(t *testing.T) {
 				if err := old[n-1].Append(t.Context(), Position{}, nil); !errors.Is(err, ErrFenced) {
 					t.Errorf("the former owner's append gives %v", err)
 				}
+			}
+		},
+		"a run goes back to batches, if the stream has them": func(t *testing.T, f *fixture) {
+			const length = singlesBetweenBatches + minBatch
+			var want []string
+			for _, batches := range []bool{false, true} {
+				if batches {
+					f.allowBatches()
+				}
+				var singles int64
+				run := &Run{Fence: f.through(func(n int64, publish func() (*jetstream.PubAck, error)) (*jetstream.PubAck, error) {
+					singles = n
+					return publish()
+				}).Fence(f.subject("run"))}
+				for range length {
+					want = append(want, strconv.Itoa(len(want)))
+					run.Messages = append(run.Messages, Message{Data: []byte(want[len(want)-1])})
+				}
+				_, err := run.Fence.Sync(t.Context())
+				check(t, err)
+				if check(t, run.Finish(t.Context())); batches == (singles >= length) {
+					t.Errorf("with batches %v, %d messages took %d single appends", batches, length, singles)
+				}
+				f.wantRead(Range{From: 1, To: run.Fence.last}, want...)
 			}
 		},
 		"a lost reply doubles nothing": func(t *testing.T, f *fixture) {

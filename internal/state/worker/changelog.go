@@ -142,10 +142,8 @@ func (l *changelog) unsent(ctx context.Context, c *commit) (*streams.Run, error)
 
 // send appends the messages from unsent that have yet to land.
 func (l *changelog) send(ctx context.Context, c *commit, unsent *streams.Run) error {
-	for _, m := range unsent.Messages[unsent.Landed:] {
-		if _, err := l.out.Append(ctx, m); err != nil {
-			return err
-		}
+	if err := unsent.Finish(ctx); err != nil {
+		return err
 	}
 	l.sent = c.totalOutputs
 	return nil
