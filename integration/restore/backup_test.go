@@ -117,8 +117,9 @@ func TestABackupThatIsOlderThanTheBucket(t *testing.T) {
 			r.workOff(subject, 46, 48) // after the last commit, and so only in a temp object
 			r.restore("backup")
 			r.send(subject, 101, 160) // these take the lost ones' sequences
-			r.serve()
+			r.services = append(r.services, r.start("writer"), r.start("finalizer"))
 			r.follow(r.halt("NATS has lost"), "create", "with a seam: it goes on from sequence 26", "unclaimed")
+			r.services = append(r.services, r.start("keyed-worker")) // only now, as a NATS before 2.15 needs
 			r.finish(span(1, 45, 101, 160), "with a seam")
 			r.want("what was kept aside", r.ids("out/_millrace/unclaimed"), span(46, 48))
 			r.wantCounted(span(1, 25, 101, 160))

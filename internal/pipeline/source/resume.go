@@ -14,7 +14,8 @@ type Finding struct {
 	Same bool
 	// Whole says that it is the very stream, and still holds all that came after.
 	Whole bool
-	// Restored says that it holds messages that are older than itself.
+	// Restored says that it holds messages that are older than itself, or is the very stream and has
+	// gone back: a restore by NATS before 2.15 keeps the creation time.
 	Restored bool
 	// Unread, for one that is not the Same, is its first sequence that is younger
 	// than all that was read, or 0 if that cannot be told.
@@ -42,7 +43,7 @@ func (s *Source) Find(ctx context.Context, read Trace) (f Finding, err error) {
 		}
 	}
 	found, err := s.compare(ctx, info, read)
-	f.Restored = Restored(info)
+	f.Restored = Restored(info) || very && found == differs
 	f.Same = found == same || found == unknown && (f.Restored || amongRestored || read.Created.Equal(info.Created))
 	f.Whole = f.Same && very && s.spec.Stream != "" && info.State.FirstSeq <= read.Through+1
 	if err == nil && !f.Same && read.Mark.Seq == read.Through {
